@@ -1,0 +1,18 @@
+use crate::model::Report;
+
+/// Something that counts from its creation until it is dropped.
+pub trait Measurement {
+    /// The totals so far.
+    type Snapshot;
+    /// Why measuring failed.
+    type Error: std::error::Error + Send + Sync + 'static;
+
+    /// Reads the totals, and resets nothing.
+    fn snapshot(&mut self) -> Result<Self::Snapshot, Self::Error>;
+
+    /// Describes what happened between two snapshots.
+    fn report(&self, earlier: &Self::Snapshot, later: &Self::Snapshot) -> Report;
+
+    /// Follows changes to the machine, such as CPU hotplug. Call it about ten times a second.
+    fn maintain(&mut self) -> Result<(), Self::Error>;
+}

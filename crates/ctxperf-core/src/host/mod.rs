@@ -1,0 +1,76 @@
+//! What `/proc` and `/sys` say about a machine: this one, or a saved copy.
+
+mod cpus;
+
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, io};
+
+/// A machine, seen through the tree that holds its `proc/` and `sys/`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Host {
+    root: PathBuf,
+}
+
+/// A file of the host that is missing or makes no sense.
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    /// The file could not be read.
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The file is not in the kernel's format.
+    #[error("cannot understand {}: {problem}", path.display())]
+    Malformed {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+}
+
+impl Host {
+    /// The machine that this process runs on.
+    pub fn live() -> Self {
+        Self::at("/")
+    }
+
+    /// The machine saved under `root`.
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    /// Whether the running kernel is the one that this tree describes.
+    pub fn is_live(&self) -> bool {
+        self.root == Path::new("/")
+    }
+
+    /// Where a path such as `proc/stat` is.
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.root.join(relative)
+    }
+
+    /// Reads a whole file as text.
+    pub fn read(&self, relative: impl AsRef<Path>) -> Result<String, HostError> {
+        let path = self.path(relative);
+        match fs::read(&path) {
+            Ok(bytes) => Ok(crate::model::text_from_bytes(&bytes)),
+            Err(cause) => Err(HostError::Unreadable { path, cause }),
+        }
+    }
+
+    /// Reads a file and parses its trimmed text, naming the file in any error.
+    pub fn parse<T, E: fmt::Display>(
+        &self,
+        relative: impl AsRef<Path>,
+        parser: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<T, HostError> {
+        parser(self.read(&relative)?.trim()).map_err(|problem| HostError::Malformed {
+            path: self.path(relative),
+            problem: problem.to_string(),
+        })
+    }
+}

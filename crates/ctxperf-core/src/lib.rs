@@ -1,0 +1,17 @@
+//! Events, measurements and output formats.
+//!
+//! Internal to ctxperf: any release may change any item.
+
+pub mod count;
+pub mod host;
+pub mod model;
+
+/// Settings that make a property test try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(0x6374_7870),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,55 @@
+use super::{Cell, Column, Note, Table};
+
+/// All that a command has to say about one interval.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Report {
+    /// What was measured, as a heading for people.
+    pub title: String,
+    /// Values that hold for the whole report, such as `elapsed_ns`.
+    pub facts: Vec<(Column, Cell)>,
+    /// The JSON field that holds the table's rows.
+    pub rows_field: &'static str,
+    /// The result.
+    pub table: Table,
+    /// How text arranges the table.
+    pub layout: Layout,
+    /// Further tables.
+    pub logs: Vec<Log>,
+    /// Limits of these numbers.
+    pub notes: Vec<Note>,
+}
+
+impl Report {
+    /// A report of one table, laid out as a grid.
+    pub fn new(title: impl Into<String>, table: Table) -> Self {
+        Self {
+            title: title.into(),
+            facts: Vec::new(),
+            rows_field: "rows",
+            table,
+            layout: Layout::Grid,
+            logs: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+}
+
+/// How text arranges a table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    /// A line per row.
+    Grid,
+    /// A line per column, with the rows side by side: for few rows with many values.
+    Transposed,
+}
+
+/// A table beside a report's main one.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Log {
+    /// The JSON field that holds its rows.
+    pub field: &'static str,
+    /// Its heading for people.
+    pub title: String,
+    /// Its entries.
+    pub table: Table,
+}

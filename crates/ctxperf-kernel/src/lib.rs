@@ -1,0 +1,5 @@
+//! The boundary to the kernel, and the only crate that may use `unsafe`.
+//!
+//! Internal to ctxperf: any release may change any item.
+
+#![allow(unsafe_code)]

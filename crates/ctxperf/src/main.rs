@@ -1,0 +1,3 @@
+//! The `ctxperf` command.
+
+fn main() {}
