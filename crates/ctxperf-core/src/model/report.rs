@@ -9,6 +9,8 @@ pub struct Report {
     pub facts: Vec<(Column, Cell)>,
     /// The JSON field that holds the table's rows.
     pub rows_field: &'static str,
+    /// The JSON objects, such as `events`, that each row has even if no column is within them.
+    pub row_groups: Vec<&'static str>,
     /// The result.
     pub table: Table,
     /// How text arranges the table.
@@ -26,11 +28,19 @@ impl Report {
             title: title.into(),
             facts: Vec::new(),
             rows_field: "rows",
+            row_groups: Vec::new(),
             table,
             layout: Layout::Grid,
             logs: Vec::new(),
             notes: Vec::new(),
         }
+    }
+
+    /// Gives each row the JSON object called `group`, even if it stays empty.
+    #[must_use]
+    pub fn with_row_group(mut self, group: &'static str) -> Self {
+        self.row_groups.push(group);
+        self
     }
 }
 

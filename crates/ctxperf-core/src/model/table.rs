@@ -48,6 +48,8 @@ impl Column {
 pub enum Unit {
     /// A name or an identifier, such as a CPU's number.
     Label,
+    /// Sentences, which text wraps when they are the last column.
+    Prose,
     /// A number of things.
     Count,
     /// A duration in nanoseconds.

@@ -1,0 +1,105 @@
+//! Reports for people.
+
+mod chart;
+mod grid;
+mod value;
+mod wrap;
+
+pub use value::duration_text;
+
+use self::grid::{Align, Strip};
+use super::printable;
+use crate::model::{Cell, Column, Layout, Note, Report, Table, Unit};
+
+/// The width that text keeps to, as far as whole names allow.
+const LINE_WIDTH: usize = 100;
+
+pub(super) fn render(report: &Report) -> String {
+    let mut blocks = vec![heading(report)];
+    blocks.push(match report.layout {
+        Layout::Grid => upright(&report.table),
+        Layout::Transposed => transposed(&report.table),
+    });
+    blocks.extend(chart::charts(&report.table));
+    for log in &report.logs {
+        blocks.push(format!("{}\n{}", printable(&log.title), upright(&log.table)));
+        blocks.extend(chart::charts(&log.table));
+    }
+    let mut footer = String::new();
+    if report.table.rows.iter().flatten().any(|cell| matches!(cell, Cell::Estimate(_))) {
+        footer += "~ marks an estimate, scaled up from part of the time.\n";
+    }
+    footer.extend(report.notes.iter().map(note_text));
+    blocks.push(footer);
+    blocks.retain(|block| !block.is_empty());
+    blocks.join("\n")
+}
+
+/// A note as wrapped lines.
+pub fn note_text(note: &Note) -> String {
+    const PREFIX: &str = "note: ";
+    wrap::hanging(PREFIX, printable(&note.message).split(' '), PREFIX.len())
+}
+
+fn heading(report: &Report) -> String {
+    let facts: Vec<_> = (report.facts.iter())
+        .filter_map(|(column, cell)| {
+            let heading = printable(column.heading.as_ref()?);
+            Some(format!("{heading} {}", value::text(cell, &column.unit)))
+        })
+        .collect();
+    let mut title = printable(&report.title);
+    if !title.is_empty() && !facts.is_empty() {
+        title.push(':');
+    }
+    let commas = (1..=facts.len()).map(|place| if place < facts.len() { "," } else { "" });
+    let facts: Vec<_> =
+        facts.iter().zip(commas).map(|(fact, end)| format!("{fact}{end}")).collect();
+    wrap::hanging("", title.split(' ').chain(facts.iter().map(String::as_str)), 2)
+}
+
+fn upright(table: &Table) -> String {
+    if table.rows.is_empty() {
+        return "(none)\n".to_owned();
+    }
+    grid::lay_out(&strips(table))
+}
+
+/// A line per column. Rows that do not fit side by side continue in further blocks.
+fn transposed(table: &Table) -> String {
+    let lines = strips(table);
+    let strip = |position: usize, align| Strip {
+        align,
+        texts: lines.iter().filter_map(|line| line.texts.get(position).cloned()).collect(),
+    };
+    let mut blocks = Vec::new();
+    let mut rows = (1..=table.rows.len()).map(|row| strip(row, Align::Right)).peekable();
+    while let Some(first) = rows.next() {
+        let mut block = vec![strip(0, Align::Left), first];
+        while let Some(next) = rows.next_if(|next| grid::has_room(&block, next)) {
+            block.push(next);
+        }
+        blocks.push(grid::lay_out(&block));
+    }
+    if blocks.is_empty() { upright(table) } else { blocks.join("\n") }
+}
+
+/// The columns that people see, each as its heading followed by its values.
+fn strips(table: &Table) -> Vec<Strip> {
+    let strip = |(position, column): (usize, &Column)| {
+        let heading = printable(column.heading.as_ref()?);
+        let cells = || table.rows.iter().map(|row| row.get(position).unwrap_or(&Cell::Null));
+        if cells().any(|cell| matches!(cell, Cell::Histogram(_))) {
+            return None;
+        }
+        let is_words = |cell: &Cell| matches!(cell, Cell::Text(_) | Cell::Bool(_) | Cell::Parts(_));
+        let align = match column.unit {
+            Unit::Prose => Align::Wrapped,
+            _ if cells().any(is_words) => Align::Left,
+            _ => Align::Right,
+        };
+        let values = cells().map(|cell| value::text(cell, &column.unit));
+        Some(Strip { align, texts: std::iter::once(heading).chain(values).collect() })
+    };
+    table.columns.iter().enumerate().filter_map(strip).collect()
+}
