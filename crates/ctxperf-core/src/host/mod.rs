@@ -1,9 +1,14 @@
 //! What `/proc` and `/sys` say about a machine: this one, or a saved copy.
 
 mod cpus;
+mod interrupts;
+mod irq;
+mod steal;
 
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
+
+pub use interrupts::{InterruptRow, Interrupts};
 
 /// A machine, seen through the tree that holds its `proc/` and `sys/`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,4 +78,17 @@ impl Host {
             problem: problem.to_string(),
         })
     }
+}
+
+/// A host that has just these files, for as long as the directory is kept.
+#[cfg(test)]
+pub(crate) fn saved_host(files: &[(&str, &str)]) -> (tempfile::TempDir, Host) {
+    let tree = tempfile::tempdir().unwrap();
+    let host = Host::at(tree.path());
+    for (name, text) in files {
+        let path = host.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    (tree, host)
 }

@@ -1,0 +1,177 @@
+//! `/proc/interrupts` and `/proc/softirqs`: a header of CPUs, then a row per source.
+
+use std::collections::HashSet;
+use std::str::FromStr;
+
+use super::{Host, HostError};
+use crate::model::CpuSet;
+
+/// Rows that hold one count for the whole machine, on x86, arm64 and ppc64.
+const MACHINE_WIDE: [&str; 4] = ["ERR", "MIS", "Err", "BAD"];
+
+/// Rows on s390x that count the delivery of the PCI interrupts, which have numbered rows too.
+const PCI_SUMMARIES: [&str; 3] = ["PCF", "PCD", "MSI"];
+
+/// The kernel's own counts of interrupts, or of softirqs, since boot.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Interrupts {
+    /// The CPUs that have a column. `/proc/interrupts` leaves out those that are offline.
+    pub cpus: CpuSet,
+    /// The sources, in the kernel's order.
+    pub rows: Vec<InterruptRow>,
+}
+
+/// One source of interrupts.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct InterruptRow {
+    /// The text before the colon: `24`, `LOC`, `IPI0` or `NET_RX`.
+    pub label: String,
+    /// The IRQ number, if the label is one.
+    pub irq: Option<u32>,
+    /// The interrupt controller of a numbered IRQ.
+    pub chip: Option<String>,
+    /// The handlers of a numbered IRQ: several if the line is shared.
+    pub handlers: Vec<String>,
+    /// The handlers' names as one text, or what the kernel calls a row without a number.
+    pub description: String,
+    /// Whether other rows count the same interrupts in more detail, so that a sum must skip it.
+    pub is_summary: bool,
+    /// By rising CPU and without zeros, which are nearly all of a large machine's table.
+    counts: Vec<(u32, u64)>,
+    machine_wide: u64,
+}
+
+impl Host {
+    /// The rows of `/proc/interrupts`.
+    pub fn interrupts(&self) -> Result<Interrupts, HostError> {
+        self.parse("proc/interrupts", str::parse)
+    }
+
+    /// The rows of `/proc/softirqs`, in the order of their vector numbers.
+    pub fn softirqs(&self) -> Result<Interrupts, HostError> {
+        self.parse("proc/softirqs", str::parse)
+    }
+}
+
+impl Interrupts {
+    /// The row with this label.
+    pub fn row(&self, label: &str) -> Option<&InterruptRow> {
+        self.rows.iter().find(|row| row.label == label)
+    }
+}
+
+impl InterruptRow {
+    /// The count on `cpu`. The kernel keeps it in 32 bits, so it wraps.
+    pub fn count_on(&self, cpu: u32) -> u64 {
+        let position = self.counts.binary_search_by_key(&cpu, |&(cpu, _)| cpu);
+        position.map_or(0, |position| self.counts[position].1)
+    }
+
+    /// Each CPU with a count above zero, and that count.
+    pub fn counts(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.counts.iter().copied()
+    }
+
+    /// The count on all CPUs that have a column.
+    pub fn total(&self) -> u64 {
+        self.counts().fold(self.machine_wide, |sum, (_, count)| sum.saturating_add(count))
+    }
+}
+
+impl FromStr for Interrupts {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut lines = text.lines();
+        let header = lines.next().unwrap_or_default().split_whitespace();
+        let cpus: Option<Vec<u32>> =
+            header.map(|word| word.strip_prefix("CPU")?.parse().ok()).collect();
+        let cpus = cpus
+            .filter(|cpus| !cpus.is_empty() && cpus.is_sorted_by(|a, b| a < b))
+            .ok_or("the first line is not a list of CPUs")?;
+        let mut rows: Vec<_> = lines.filter_map(|line| parse_row(line, &cpus)).collect();
+        mark_summaries(&mut rows);
+        Ok(Self { cpus: cpus.into_iter().collect(), rows })
+    }
+}
+
+/// A line with no count is no row: a handler's name may hold a line break.
+fn parse_row(line: &str, cpus: &[u32]) -> Option<InterruptRow> {
+    let (label, mut rest) = line.split_once(':')?;
+    let label = label.trim();
+    let mut counts = Vec::with_capacity(cpus.len());
+    while counts.len() < cpus.len()
+        && let (word, after) = split_word(rest)
+        && let Ok(count) = word.parse::<u64>()
+    {
+        counts.push(count);
+        rest = after;
+    }
+    let first = *counts.first()?;
+
+    let mut row =
+        InterruptRow { label: label.into(), irq: label.parse().ok(), ..Default::default() };
+    if counts.len() == 1 && (cpus.len() > 1 || MACHINE_WIDE.contains(&label)) {
+        row.machine_wide = first;
+    } else {
+        row.counts = cpus.iter().copied().zip(counts).filter(|&(_, count)| count > 0).collect();
+    }
+    if row.irq.is_some() {
+        let (chip, handlers) = split_chip(rest.trim());
+        row.chip = Some(chip.to_owned()).filter(|chip| !chip.is_empty());
+        row.handlers =
+            handlers.split(", ").filter(|name| !name.is_empty()).map(Into::into).collect();
+        rest = handlers;
+    }
+    row.description = rest.trim().to_owned();
+    Some(row)
+}
+
+/// Splits `CHIP [HWIRQ] [Level|Edge] [-FLOW] HANDLERS`. Chip and handlers may hold spaces.
+fn split_chip(text: &str) -> (&str, &str) {
+    let is_trigger = |word: &str| word == "Level" || word == "Edge";
+    let (mut chip, mut rest) = split_word(text);
+    let mut unread = rest;
+    while !unread.is_empty() {
+        let (word, after) = split_word(unread);
+        let (number, flow) = word.split_once('-').unwrap_or((word, ""));
+        let follows_first_word = unread.len() == rest.len();
+        if number.parse::<u64>().is_ok()
+            && (follows_first_word || !flow.is_empty() || is_trigger(split_word(after).0))
+        {
+            (chip, rest) = (text.strip_suffix(unread).unwrap_or(chip), after);
+            break;
+        }
+        unread = after;
+    }
+    for is_detail in [is_trigger, |word: &str| word.starts_with('-')] {
+        let (word, after) = split_word(rest);
+        if is_detail(word) {
+            rest = after;
+        }
+    }
+    (chip.trim(), rest.trim())
+}
+
+fn split_word(text: &str) -> (&str, &str) {
+    let text = text.trim_start();
+    text.split_once([' ', '\t']).unwrap_or((text, ""))
+}
+
+/// s390x lists each class of interrupt, and then its members as `[CLASS] Description`.
+fn mark_summaries(rows: &mut [InterruptRow]) {
+    let class = |row: &InterruptRow| {
+        let (class, _) = row.description.strip_prefix('[')?.split_once(']')?;
+        (row.irq.is_none() && class != row.label).then(|| class.to_owned())
+    };
+    let classes: HashSet<_> = rows.iter().filter_map(class).collect();
+    let has_numbered_rows = rows.iter().any(|row| row.irq.is_some());
+    for row in rows {
+        let repeats_numbered_rows =
+            has_numbered_rows && class(row).is_some() && PCI_SUMMARIES.contains(&&*row.label);
+        row.is_summary = classes.contains(&row.label) || repeats_numbered_rows;
+    }
+}
+
+#[cfg(test)]
+mod tests;
