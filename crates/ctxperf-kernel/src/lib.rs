@@ -3,3 +3,8 @@
 //! Internal to ctxperf: any release may change any item.
 
 #![allow(unsafe_code)]
+
+pub mod affinity;
+pub mod child;
+pub mod signals;
+pub mod starting_state;

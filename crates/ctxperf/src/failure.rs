@@ -1,0 +1,83 @@
+//! How an error becomes one message and an exit status.
+
+use std::ffi::OsString;
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use ctxperf_core::export::printable;
+
+const FAILED: u8 = 1;
+const WRONG_CALL: u8 = 2;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// A wrong call: the cure is to change the command line.
+#[derive(Debug)]
+pub struct Usage(String);
+
+impl Usage {
+    pub fn new(message: impl Display) -> Self {
+        Self(message.to_string())
+    }
+}
+
+impl Display for Usage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// COMMAND could not be executed.
+#[derive(Debug)]
+pub struct CannotRun {
+    pub program: OsString,
+    pub cause: io::Error,
+}
+
+impl Display for CannotRun {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "cannot run `{}`: ", self.program.display())?;
+        match self.cause.kind() {
+            io::ErrorKind::NotFound => out.write_str("command not found; check its name and PATH"),
+            io::ErrorKind::PermissionDenied => {
+                out.write_str("permission denied; check that it is an executable file")
+            }
+            _ => self.cause.fmt(out),
+        }
+    }
+}
+
+impl std::error::Error for CannotRun {}
+
+/// Tells the user something on stderr. If that is closed, there is nobody left to tell.
+pub fn say(message: impl Display) {
+    let _ = writeln!(io::stderr(), "ctxperf: {}", printable(&message.to_string()));
+}
+
+/// Reports a failed command.
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    say(format_args!("{error:#}"));
+    ExitCode::from(match error.downcast_ref::<CannotRun>() {
+        Some(CannotRun { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => NOT_FOUND,
+        Some(_) => NOT_EXECUTABLE,
+        None if error.is::<Usage>() => WRONG_CALL,
+        None => FAILED,
+    })
+}
+
+/// Reports a command line that did not parse, or that asked for help or the version.
+pub fn report_call(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        let _ = error.print();
+    } else {
+        // The text quotes the arguments, which can hold anything.
+        let text = error.to_string();
+        let lines: Vec<_> = text.trim_start_matches("error: ").lines().map(printable).collect();
+        let _ = writeln!(io::stderr(), "ctxperf: {}", lines.join("\n"));
+    }
+    if error.use_stderr() { WRONG_CALL.into() } else { ExitCode::SUCCESS }
+}

@@ -1,0 +1,107 @@
+//! Delivering reports to a stream or a file.
+
+mod file;
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use ctxperf_core::export::{Exporter, Format, note_text};
+use ctxperf_core::model::{Note, Report};
+
+use self::file::ResultFile;
+use crate::flags::OutputFlags;
+
+/// Prints the only report of a command that measures nothing.
+pub fn print_once(flags: &OutputFlags, report: &Report) -> Result<()> {
+    Output::open(flags, false)?.print(report)
+}
+
+/// Where a run's reports go.
+#[derive(Debug)]
+pub struct Output {
+    exporter: Exporter,
+    destination: Destination,
+    closed: bool,
+    previous_notes: HashSet<String>,
+}
+
+#[derive(Debug)]
+enum Destination {
+    Stdout(io::Stdout),
+    Stderr(io::Stderr),
+    File(ResultFile),
+}
+
+impl Output {
+    /// Checks that results can be written, and changes no existing file until there are some.
+    pub fn open(flags: &OutputFlags, command_has_stdout: bool) -> Result<Self> {
+        let destination = match &flags.output {
+            None if command_has_stdout => Destination::Stderr(io::stderr()),
+            Some(path) if path != Path::new("-") => Destination::File(
+                ResultFile::open(path)
+                    .with_context(|| format!("cannot write to {}", path.display()))?,
+            ),
+            _ => Destination::Stdout(io::stdout()),
+        };
+        let exporter = Exporter::new(flags.format());
+        Ok(Self { exporter, destination, closed: false, previous_notes: HashSet::new() })
+    }
+
+    /// Writes `report` at once. A reader that has gone away is no error.
+    pub fn print(&mut self, report: &Report) -> Result<()> {
+        if self.closed {
+            return Ok(());
+        }
+        match self.destination.write(self.exporter.render(report).as_bytes()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.closed = true,
+            Err(error) => return Err(error).context("cannot write the results"),
+            Ok(()) if matches!(self.exporter.format(), Format::Csv(_)) => {
+                self.explain(&report.notes)
+            }
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    /// Whether the reader has gone away.
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    /// Puts the messages that CSV has no place for on stderr, unless the CSV goes there too.
+    fn explain(&mut self, notes: &[Note]) {
+        if self.destination.is_read_with_stderr() {
+            return;
+        }
+        let texts: Vec<_> = notes.iter().map(note_text).collect();
+        for text in texts.iter().filter(|text| !self.previous_notes.contains(*text)) {
+            let _ = io::stderr().write_all(text.as_bytes());
+        }
+        self.previous_notes = texts.into_iter().collect();
+    }
+}
+
+impl Destination {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Stdout(stdout) => stdout.write_all(bytes).and_then(|()| stdout.flush()),
+            Self::Stderr(stderr) => stderr.write_all(bytes),
+            Self::File(file) => file.append(bytes),
+        }
+    }
+
+    /// Whether a message on stderr would land among the records, as after `2>&1`.
+    fn is_read_with_stderr(&self) -> bool {
+        let fd = match self {
+            Self::Stdout(stdout) => stdout.as_fd(),
+            Self::Stderr(_) => return true,
+            Self::File(file) => file.as_fd(),
+        };
+        let identity = |fd: BorrowedFd| rustix::fs::fstat(fd).map(|it| (it.st_dev, it.st_ino));
+        // On a terminal the reader is a person, who wants the messages.
+        !io::IsTerminal::is_terminal(&fd) && identity(fd) == identity(io::stderr().as_fd())
+    }
+}
