@@ -1,1 +1,19 @@
 //! Support for tests that drive the real binary on a real kernel.
+//!
+//! The tests also run under busybox on other architectures, so they start no program but `ctxperf`
+//! and `ctxperf-workload` unless they declare the need. Everything here panics to fail a test.
+
+mod call;
+mod lock;
+mod needs;
+mod outcome;
+mod programs;
+mod running;
+
+pub use call::{Call, ctxperf};
+pub use lock::measure_alone;
+pub use needs::{Need, corpus};
+pub use outcome::{Outcome, note_codes, number, rows};
+pub use programs::{ctxperf_path, workload, workload_path};
+pub use running::Running;
+pub use rustix::process::Signal;

@@ -1,0 +1,112 @@
+//! Workloads whose effect on the kernel is known exactly, for tests and benchmarks.
+
+mod state;
+mod switch;
+mod syscalls;
+mod udp;
+
+use std::ffi::{CString, OsString};
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+#[derive(Debug, Parser)]
+struct Cli {
+    #[command(subcommand)]
+    workload: Workload,
+
+    /// Run on this CPU alone
+    #[arg(long, global = true)]
+    cpu: Option<usize>,
+
+    /// Take these bytes as the task's name
+    #[arg(long, global = true, value_name = "BYTES")]
+    name: Option<OsString>,
+
+    /// Once set up, print "ready" and wait for a line, or the end, on stdin
+    #[arg(long, global = true)]
+    wait: bool,
+}
+
+#[derive(Debug, Subcommand)]
+enum Workload {
+    /// Send datagrams to itself over loopback: one NET_RX run each
+    Udp(udp::Udp),
+    /// Call getppid
+    Syscalls(syscalls::Syscalls),
+    /// Pass a byte between two threads on one CPU, and print the time per context switch
+    Switch(switch::Switch),
+    /// Keep a CPU busy
+    Spin {
+        #[arg(value_parser = humantime::parse_duration)]
+        duration: Duration,
+    },
+    /// Do nothing
+    Sleep {
+        #[arg(value_parser = humantime::parse_duration)]
+        duration: Duration,
+    },
+    /// Exit with this status
+    Exit { code: u8 },
+    /// Print the descriptors, signals, affinity and limits that this process inherited
+    State,
+}
+
+/// The point between a workload's set-up and its work, where a test may hold it.
+#[derive(Debug, Clone, Copy)]
+struct Gate {
+    closed: bool,
+}
+
+impl Gate {
+    fn pass(self) -> Result<()> {
+        if self.closed {
+            println!("ready");
+            io::stdin().read_line(&mut String::new())?;
+        }
+        Ok(())
+    }
+}
+
+fn main() -> Result<ExitCode> {
+    let cli = Cli::parse();
+    if let Some(cpu) = cli.cpu {
+        pin_to(cpu)?;
+    }
+    if let Some(name) = cli.name {
+        rustix::thread::set_name(&CString::new(name.into_vec())?)?;
+    }
+    let gate = Gate { closed: cli.wait };
+    match cli.workload {
+        Workload::Udp(udp) => udp.run(gate)?,
+        Workload::Syscalls(syscalls) => syscalls.run(gate)?,
+        Workload::Switch(switch) => switch.run(gate)?,
+        Workload::Spin { duration } => gate.pass().map(|()| spin(duration))?,
+        Workload::Sleep { duration } => gate.pass().map(|()| std::thread::sleep(duration))?,
+        Workload::Exit { code } => return gate.pass().map(|()| code.into()),
+        Workload::State => gate.pass().and_then(|()| state::print())?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn pin_to(cpu: usize) -> Result<()> {
+    ensure!(cpu < CpuSet::MAX_CPU, "CPU {cpu} is out of range");
+    let mut cpus = CpuSet::new();
+    cpus.set(cpu);
+    sched_setaffinity(None, &cpus).with_context(|| format!("cannot run on CPU {cpu}"))
+}
+
+fn spin(duration: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < duration {}
+}
+
+/// Prints the line that benchmarks read.
+fn print_cost(elapsed: Duration, count: u64, what: &str) {
+    println!("{:.1} ns per {what}", elapsed.as_nanos() as f64 / count.max(1) as f64);
+}

@@ -1,0 +1,45 @@
+use std::process::Command;
+use std::sync::{Arc, Barrier};
+use std::{env, thread};
+
+use anyhow::{Result, ensure};
+
+use crate::Gate;
+
+#[derive(Debug, clap::Args)]
+pub struct Syscalls {
+    /// The calls that each task makes
+    count: u64,
+
+    /// Further threads, which exist before "ready"
+    #[arg(long, default_value_t = 0)]
+    threads: usize,
+
+    /// Child processes, which start after "ready"
+    #[arg(long, default_value_t = 0)]
+    children: usize,
+}
+
+impl Syscalls {
+    pub fn run(self, gate: Gate) -> Result<()> {
+        let start = Arc::new(Barrier::new(self.threads + 1));
+        let work = move || {
+            start.wait();
+            for _ in 0..self.count {
+                let _ = rustix::process::getppid();
+            }
+        };
+        let threads: Vec<_> = (0..self.threads).map(|_| thread::spawn(work.clone())).collect();
+        gate.pass()?;
+        work();
+        for thread in threads {
+            ensure!(thread.join().is_ok(), "a thread panicked");
+        }
+        for _ in 0..self.children {
+            let mut child = Command::new(env::current_exe()?);
+            let status = child.arg("syscalls").arg(self.count.to_string()).status()?;
+            ensure!(status.success(), "a child ended with {status}");
+        }
+        Ok(())
+    }
+}

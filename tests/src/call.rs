@@ -1,0 +1,82 @@
+//! Building a command line for `ctxperf`.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use crate::{Outcome, Running, ctxperf_path, workload_path};
+
+const NOBODY: u32 = 65534;
+
+/// A call of `ctxperf`, given its first arguments with spaces between them.
+pub fn ctxperf(arguments: &str) -> Call {
+    let arguments = arguments.split_whitespace().map(Into::into).collect();
+    Call { arguments, workload: None, unprivileged: false }
+}
+
+/// A call that has not been made yet.
+#[derive(Debug)]
+#[must_use]
+pub struct Call {
+    arguments: Vec<OsString>,
+    workload: Option<String>,
+    unprivileged: bool,
+}
+
+impl Call {
+    /// Adds one argument, as it is.
+    pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+        self.arguments.push(argument.as_ref().into());
+        self
+    }
+
+    /// Makes a workload the COMMAND, given its arguments with spaces between them.
+    pub fn workload(mut self, arguments: &str) -> Self {
+        self.workload = Some(workload_path());
+        let mut call = self.arg("--").arg(workload_path());
+        call.arguments.extend(arguments.split_whitespace().map(Into::into));
+        call
+    }
+
+    /// Runs as `nobody` if the test runs as root.
+    pub fn unprivileged(self) -> Self {
+        Self { unprivileged: rustix::process::geteuid().is_root(), ..self }
+    }
+
+    /// Runs to the end, with nothing on stdin.
+    pub fn run(self) -> Outcome {
+        self.start().finish()
+    }
+
+    /// Starts in the background.
+    pub fn start(self) -> Running {
+        if !self.unprivileged {
+            return Running::spawn(Command::new(ctxperf_path()).args(self.arguments));
+        }
+        // The binaries may lie in a home directory that is closed to others. An open file is not.
+        let open = |path: &str| File::open(path).expect("the binary is readable");
+        let by_descriptor =
+            |file: &File| OsString::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+        let (binary, workload) = (open(&ctxperf_path()), open(&workload_path()));
+        let mut command = Command::new(by_descriptor(&binary));
+        for argument in self.arguments {
+            if self.workload.as_ref().is_some_and(|path| argument == **path) {
+                rustix::io::fcntl_setfd(&workload, rustix::io::FdFlags::empty())
+                    .expect("a descriptor can be made inheritable");
+                command.arg(by_descriptor(&workload));
+            } else {
+                command.arg(argument);
+            }
+        }
+        Running::spawn(command.uid(NOBODY).gid(NOBODY).current_dir("/"))
+    }
+
+    /// Starts in the background, and returns once it measures. It goes on until it is finished.
+    pub fn start_measuring(self) -> Running {
+        let mut running = self.workload("exit 0 --wait").start();
+        running.await_ready();
+        running
+    }
+}

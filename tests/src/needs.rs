@@ -1,0 +1,99 @@
+//! What a test needs from the machine, and what happens when that is missing.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{env, fs, thread};
+
+/// Returns from the test, saying why, unless the machine meets each [`Need`].
+///
+/// A need that `CTXPERF_EXPECT` lists, as in `Root,Bpf`, fails the test instead.
+#[macro_export]
+macro_rules! needs {
+    ($($need:ident),+ $(,)?) => {
+        if !$crate::Need::all_met(&[$($crate::Need::$need),+]) {
+            return;
+        }
+    };
+}
+
+/// Something that not every machine has. It is judged without `ctxperf`, whose faults must not
+/// turn into skips.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// The test runs as root.
+    Root,
+    /// Root, on a kernel with BPF and BTF.
+    Bpf,
+    /// Root, on a kernel with tracefs.
+    Tracefs,
+    /// Hardware counters.
+    Pmu,
+    /// The event `msr/tsc/`.
+    MsrTsc,
+    /// Two CPUs to run on.
+    TwoCpus,
+    /// `perf` on `PATH`.
+    Perf,
+    /// Other people's files, in `CTXPERF_CORPUS`.
+    Corpus,
+}
+
+/// The directory that [`Need::Corpus`] stands for.
+pub fn corpus() -> PathBuf {
+    env::var_os("CTXPERF_CORPUS").unwrap_or_default().into()
+}
+
+impl Need {
+    /// The body of [`needs!`].
+    pub fn all_met(needs: &[Self]) -> bool {
+        let expected = env::var("CTXPERF_EXPECT").unwrap_or_default();
+        let mut reasons = Vec::new();
+        for need in needs {
+            let Some(why) = need.why_unmet() else { continue };
+            let name = format!("{need:?}");
+            let is_expected = expected.split([',', ' ']).any(|it| it.eq_ignore_ascii_case(&name));
+            assert!(!is_expected, "CTXPERF_EXPECT lists {name}, but {why}");
+            reasons.push(why);
+        }
+        reasons.dedup();
+        if !reasons.is_empty() {
+            let test = thread::current().name().unwrap_or("a test").to_owned();
+            // The test runner captures `eprintln!`, but not a direct write.
+            let line = format!("skipped: {test}: {}\n", reasons.join("; "));
+            let _ = io::stderr().write_all(line.as_bytes());
+        }
+        reasons.is_empty()
+    }
+
+    fn why_unmet(self) -> Option<&'static str> {
+        let exists = |path: &str| Path::new(path).exists();
+        let (met, why) = match self {
+            Self::Root => (rustix::process::geteuid().is_root(), "it needs root"),
+            Self::Bpf | Self::Tracefs if Self::Root.why_unmet().is_some() => {
+                (false, "it needs root")
+            }
+            Self::Bpf => (exists("/sys/kernel/btf/vmlinux"), "the kernel has no BTF"),
+            Self::Tracefs => (exists("/sys/kernel/tracing"), "the kernel has no tracefs"),
+            Self::Pmu => (has_core_pmu(), "the machine has no hardware counters"),
+            Self::MsrTsc => (
+                exists("/sys/bus/event_source/devices/msr/events/tsc"),
+                "the machine has no msr/tsc/",
+            ),
+            Self::TwoCpus => (
+                rustix::thread::sched_getaffinity(None).is_ok_and(|cpus| cpus.count() >= 2),
+                "it needs two CPUs",
+            ),
+            Self::Perf => (crate::programs::on_path("perf").is_some(), "perf is not installed"),
+            Self::Corpus => (corpus().is_dir(), "CTXPERF_CORPUS names no directory"),
+        };
+        (!met).then_some(why)
+    }
+}
+
+fn has_core_pmu() -> bool {
+    let mut pmus = fs::read_dir("/sys/bus/event_source/devices").into_iter().flatten().flatten();
+    // Core PMUs with other names, as on arm64 and hybrid x86, list their `cpus`.
+    pmus.any(|pmu| {
+        pmu.file_name() == "cpu" || pmu.file_name() == "cpum_cf" || pmu.path().join("cpus").exists()
+    })
+}

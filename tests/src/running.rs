@@ -1,0 +1,115 @@
+//! A process in the background, which a test follows by its output and never by sleeping.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::thread::{self, JoinHandle};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::Outcome;
+
+/// A process with pipes for its streams. Dropping it kills it.
+#[derive(Debug)]
+pub struct Running {
+    child: Child,
+    stdout: Option<BufReader<ChildStdout>>,
+    stdout_so_far: String,
+    stderr: Option<JoinHandle<String>>,
+}
+
+impl Running {
+    /// Starts any command, such as a workload.
+    pub fn spawn(command: &mut Command) -> Self {
+        let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child =
+            piped.spawn().unwrap_or_else(|error| panic!("cannot start a process: {error}"));
+        let stdout = child.stdout.take().map(BufReader::new);
+        let stderr = child.stderr.take().map(|stderr| thread::spawn(|| read_all(stderr)));
+        Self { child, stdout, stdout_so_far: String::new(), stderr }
+    }
+
+    /// The process id.
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Waits for the next line on stdout.
+    pub fn next_line(&mut self) -> String {
+        let mut line = String::new();
+        let stdout = self.stdout.as_mut().expect("stdout is open");
+        if stdout.read_line(&mut line).expect("stdout is UTF-8") == 0 {
+            panic!("the output ended early: {}", self.collect());
+        }
+        self.stdout_so_far += &line;
+        line.trim_end().to_owned()
+    }
+
+    /// Waits for the next JSON report on stdout, as `-I` prints them.
+    pub fn next_report(&mut self) -> Value {
+        loop {
+            if let Some(report) = crate::outcome::parse_report(&self.next_line()) {
+                return report;
+            }
+        }
+    }
+
+    /// Waits until a workload with `--wait` is ready. If that is COMMAND, `ctxperf` now measures.
+    pub fn await_ready(&mut self) {
+        while self.next_line() != "ready" {}
+    }
+
+    /// Lets a workload with `--wait` go on.
+    pub fn proceed(&mut self) {
+        let stdin = self.child.stdin.as_mut().expect("stdin is open");
+        stdin.write_all(b"\n").expect("the workload reads its stdin");
+    }
+
+    /// Stops reading, as `head` does.
+    pub fn close_stdout(&mut self) {
+        self.stdout = None;
+    }
+
+    /// Sends a signal to this process alone.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).expect("the process exists");
+    }
+
+    /// Sends a signal, and waits for the end that it brings.
+    pub fn stop(mut self, signal: Signal) -> Outcome {
+        // Stdin stays open, or a waiting workload would race the signal to the exit.
+        let _stdin = self.child.stdin.take();
+        self.signal(signal);
+        self.collect()
+    }
+
+    /// Closes stdin, which lets a waiting workload go on, and waits for the end.
+    pub fn finish(mut self) -> Outcome {
+        self.collect()
+    }
+
+    fn collect(&mut self) -> Outcome {
+        self.child.stdin = None;
+        let rest = self.stdout.take().map(read_all).unwrap_or_default();
+        let stderr = self.stderr.take().map(|reader| reader.join().expect("stderr is UTF-8"));
+        let status = self.child.wait().expect("the process is our child");
+        Outcome {
+            status: status.code().or(status.signal().map(|signal| -signal)).unwrap_or(i32::MIN),
+            stdout: std::mem::take(&mut self.stdout_so_far) + &rest,
+            stderr: stderr.unwrap_or_default(),
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Neither does anything once the process has been waited for.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn read_all(stream: impl Read) -> String {
+    std::io::read_to_string(stream).expect("the output is UTF-8")
+}

@@ -1,0 +1,5 @@
+//! Tests through the real binary, with a module per area.
+
+#![allow(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
+
+mod workloads;
