@@ -1,0 +1,137 @@
+//! The cost of ctxperf, as ratios to its peers in the same run.
+
+mod measure;
+mod rig;
+mod sample;
+mod targets;
+
+use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use self::measure::Measure;
+use self::rig::Rig;
+use self::sample::Sample;
+use self::targets::{TARGETS, Target, Tool};
+use crate::process::{cargo, is_root, read, run};
+
+#[derive(Debug, clap::Args)]
+pub struct Bench {
+    /// Run only the targets whose name holds this text
+    #[arg(default_value = "", hide_default_value = true)]
+    filter: String,
+
+    /// How often to measure each tool
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+
+    /// Take ctxperf and its workload from this directory, and build nothing
+    #[arg(long, value_name = "DIR")]
+    binaries: Option<PathBuf>,
+
+    /// Set for the second stage, which runs as root in a mount namespace of its own.
+    #[arg(long, hide = true, requires = "binaries")]
+    peers: Option<PathBuf>,
+}
+
+/// Each tool's values in one measure, or why it has none.
+type Results = BTreeMap<Tool, Result<Sample>>;
+
+impl Bench {
+    pub fn run(self) -> Result<()> {
+        let targets: Vec<_> = TARGETS.iter().filter(|it| it.name.contains(&self.filter)).collect();
+        ensure!(
+            !targets.is_empty(),
+            "no target is called that; there are {}",
+            TARGETS.map(|target| target.name).join(", ")
+        );
+        match (&self.binaries, &self.peers) {
+            (Some(binaries), Some(peers)) => self.compare(&Rig::new(binaries, peers)?, &targets),
+            _ => self.prepare(),
+        }
+    }
+
+    /// Builds and fetches as the user, then starts the second stage.
+    fn prepare(self) -> Result<()> {
+        let this = std::env::current_exe()?;
+        if self.binaries.is_none() {
+            run(&mut cargo("build --release --locked -p ctxperf -p ctxperf-tests --bins"))?;
+        }
+        let binaries = self.binaries.unwrap_or_else(|| this.with_file_name("..").join("release"));
+        let peers = read(&mut Command::new("scripts/fetch-peers"))?;
+        let mut stage = Command::new(if is_root() { "env" } else { "sudo" });
+        stage.args(["unshare", "--mount"]).arg(this).arg("bench");
+        stage.arg("--binaries").arg(binaries).args(["--peers", &peers]);
+        stage.args(["--rounds", &self.rounds.to_string(), "--", &self.filter]);
+        Err(stage.exec()).context("cannot start the benchmarks as root")
+    }
+
+    fn compare(&self, rig: &Rig, targets: &[&Target]) -> Result<()> {
+        println!("{}", rig.describe()?);
+        println!("Each figure is the median of {} rounds (least .. most).", self.rounds);
+        let mut all_measured = true;
+        for targets in targets.chunk_by(|a, b| a.measure == b.measure) {
+            let measure = targets[0].measure;
+            println!("\n{}", measure.title());
+            let results = self.rounds(rig, measure, targets)?;
+            for (tool, result) in &results {
+                match result {
+                    Ok(sample) => println!("  {:<46}{sample}", tool.name),
+                    Err(error) => println!("  {:<46}failed: {error:#}", tool.name),
+                }
+                all_measured &= result.is_ok();
+            }
+            for target in targets {
+                println!("  => {}", verdict(target, &results));
+            }
+        }
+        ensure!(all_measured, "some tools could not be measured");
+        Ok(())
+    }
+
+    /// Interleaves the tools, in an order that rotates, so that drift falls on all alike.
+    fn rounds(&self, rig: &Rig, measure: Measure, targets: &[&Target]) -> Result<Results> {
+        let tools = targets.iter().flat_map(|target| [Some(target.ours), target.peer]).flatten();
+        let mut results: Results = tools.map(|tool| (tool, Ok(Sample::default()))).collect();
+        let mut order: Vec<_> = results.iter_mut().collect();
+        let mut floors = Sample::default();
+        for _ in 0..self.rounds {
+            for (tool, result) in &mut order {
+                let Ok(sample) = result else { continue };
+                // A floor taken just before each tool shares the most conditions with it.
+                let floor = measure.floor(rig)?;
+                floors.extend(floor);
+                match measure.take(rig, **tool) {
+                    Ok(value) => sample.extend([value - floor.unwrap_or(0.0)]),
+                    Err(error) => **result = Err(error),
+                }
+            }
+            order.rotate_left(1);
+        }
+        if floors.median().is_some() {
+            println!("  {:<46}{floors}", "(the workload alone)");
+        }
+        Ok(results)
+    }
+}
+
+fn verdict(target: &Target, results: &Results) -> String {
+    let median = |tool| results.get(&tool)?.as_ref().ok()?.median();
+    let Target { name, at_most, .. } = target;
+    let (basis, of) = match target.peer {
+        Some(peer) => (median(peer), peer.name),
+        None => (Some(100.0), "its start"),
+    };
+    // A peer whose cost is lost in the noise is no basis for a ratio.
+    match median(target.ours).zip(basis.filter(|&basis| basis > 0.0)) {
+        Some((ours, basis)) => {
+            let ratio = ours / basis;
+            let word = if ratio <= *at_most { "met" } else { "MISSED" };
+            format!("{name}: {ratio:.2}x of {of}, target {at_most:.2}x: {word}")
+        }
+        None => format!("{name}: NOT MEASURED"),
+    }
+}

@@ -1,0 +1,108 @@
+//! The tools compared, and what ctxperf must reach.
+
+use super::measure::Measure;
+
+/// A program in one of its modes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tool {
+    pub name: &'static str,
+    pub program: &'static str,
+    pub arguments: &'static [&'static str],
+    pub lifetime: Lifetime,
+}
+
+/// How a tool is told how long to run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lifetime {
+    /// `-- COMMAND`, which starts once the tool is attached.
+    TrailingCommand,
+    /// The same, as `-c 'COMMAND'`.
+    CommandOption,
+    /// It prints a line once it is attached, and runs until SIGINT.
+    UntilInterrupted,
+}
+
+#[derive(Debug)]
+pub struct Target {
+    pub name: &'static str,
+    pub measure: Measure,
+    pub ours: Tool,
+    /// Without one, the measure is itself a percentage.
+    pub peer: Option<Tool>,
+    pub at_most: f64,
+}
+
+/// Targets of one measure stand together, and share their rounds.
+pub const TARGETS: [Target; 9] = [
+    versus("softirq-hist", Measure::PerSoftirq, IRQ_HIST, SOFTIRQS, 0.8),
+    versus("softirq-tsc-bpftrace", Measure::PerSoftirq, IRQ_TSC, BPFTRACE_TIMES, 1.0),
+    versus("softirq-tsc-kwork", Measure::PerSoftirq, IRQ_TSC, KWORK, 0.3),
+    versus("switch-irq", Measure::PerSwitch, IRQ, BPFTRACE_COUNTS, 1.0),
+    versus("switch-stat-time", Measure::PerSwitch, STAT_TIME, BPFTRACE_COUNTS, 1.0),
+    versus("switch-stat-clock", Measure::PerSwitch, STAT_CLOCK, BPFTRACE_COUNTS, 1.0),
+    versus("start", Measure::StartToExit, IRQ, BPFTRACE_TIMES, 0.25),
+    versus("memory", Measure::Memory, IRQ, BPFTRACE_TIMES, 0.25),
+    Target {
+        name: "memory-flat",
+        measure: Measure::MemoryGrowth,
+        ours: IRQ_INTERVALS,
+        peer: None,
+        at_most: 1.02,
+    },
+];
+
+const IRQ: Tool = ctxperf("ctxperf irq", &["irq"]);
+const IRQ_HIST: Tool = ctxperf("ctxperf irq --hist", &["irq", "--hist"]);
+const IRQ_TSC: Tool = ctxperf("ctxperf irq -e msr/tsc/", &["irq", "-e", "msr/tsc/"]);
+const IRQ_INTERVALS: Tool = ctxperf("ctxperf irq -I 10", &["irq", "-I", "10"]);
+const STAT_TIME: Tool = ctxperf("ctxperf stat -a --by context", &["stat", "-a", "--by", "context"]);
+const STAT_CLOCK: Tool = ctxperf(
+    "ctxperf stat -a --by context -e cpu-clock",
+    &["stat", "-a", "--by", "context", "-e", "cpu-clock"],
+);
+
+const SOFTIRQS: Tool = Tool {
+    name: "libbpf-tools softirqs -d",
+    program: "softirqs-libbpf",
+    arguments: &["-d"],
+    lifetime: Lifetime::UntilInterrupted,
+};
+
+const KWORK: Tool = Tool {
+    name: "perf kwork record",
+    program: "perf",
+    // Unless it is named a file, perf records into the pipe on its stdout.
+    arguments: &["kwork", "record", "-o", "perf.data"],
+    lifetime: Lifetime::TrailingCommand,
+};
+
+const BPFTRACE_TIMES: Tool = Tool {
+    name: "bpftrace timing softirqs",
+    program: "bpftrace",
+    arguments: &[
+        "-e",
+        "tracepoint:irq:softirq_entry { @start[cpu] = nsecs; }
+         tracepoint:irq:softirq_exit /@start[cpu]/ { @ns[args.vec] = sum(nsecs - @start[cpu]); }",
+    ],
+    lifetime: Lifetime::CommandOption,
+};
+
+const BPFTRACE_COUNTS: Tool = Tool {
+    name: "bpftrace counting switches",
+    arguments: &["-e", "tracepoint:sched:sched_switch { @switches = count(); }"],
+    ..BPFTRACE_TIMES
+};
+
+const fn ctxperf(name: &'static str, arguments: &'static [&'static str]) -> Tool {
+    Tool { name, program: "ctxperf", arguments, lifetime: Lifetime::TrailingCommand }
+}
+
+const fn versus(
+    name: &'static str,
+    measure: Measure,
+    ours: Tool,
+    peer: Tool,
+    at_most: f64,
+) -> Target {
+    Target { name, measure, ours, peer: Some(peer), at_most }
+}

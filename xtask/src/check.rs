@@ -1,0 +1,34 @@
+//! Everything that a change must pass, quickest first.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::process::{cargo, is_root, run};
+
+/// Has cargo build as the user, and run only the finished tests as root.
+const THROUGH_SUDO: &str = "target.'cfg(unix)'.runner = \
+    ['sudo', '--preserve-env=CTXPERF_BIN,CTXPERF_WORKLOAD,CTXPERF_CORPUS,CTXPERF_EXPECT']";
+
+pub fn run_all() -> Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    shellcheck()?;
+    run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
+    run(&mut cargo("test --locked --workspace --lib --bins"))?;
+    run(&mut cargo("test --locked --workspace --doc"))?;
+    let mut end_to_end = cargo("test --locked --workspace --test *");
+    if !is_root() {
+        end_to_end.args(["--config", THROUGH_SUDO]);
+    }
+    run(&mut end_to_end)
+}
+
+fn shellcheck() -> Result<()> {
+    let mut command = Command::new("shellcheck");
+    command.args(["--external-sources", ".ci/run"]);
+    for script in fs::read_dir("scripts")? {
+        command.arg(script?.path());
+    }
+    run(&mut command)
+}
