@@ -13,7 +13,7 @@ const NOBODY: u32 = 65534;
 /// A call of `ctxperf`, given its first arguments with spaces between them.
 pub fn ctxperf(arguments: &str) -> Call {
     let arguments = arguments.split_whitespace().map(Into::into).collect();
-    Call { arguments, workload: None, unprivileged: false }
+    Call { arguments, unprivileged: false }
 }
 
 /// A call that has not been made yet.
@@ -21,7 +21,6 @@ pub fn ctxperf(arguments: &str) -> Call {
 #[must_use]
 pub struct Call {
     arguments: Vec<OsString>,
-    workload: Option<String>,
     unprivileged: bool,
 }
 
@@ -33,8 +32,7 @@ impl Call {
     }
 
     /// Makes a workload the COMMAND, given its arguments with spaces between them.
-    pub fn workload(mut self, arguments: &str) -> Self {
-        self.workload = Some(workload_path());
+    pub fn workload(self, arguments: &str) -> Self {
         let mut call = self.arg("--").arg(workload_path());
         call.arguments.extend(arguments.split_whitespace().map(Into::into));
         call
@@ -61,16 +59,11 @@ impl Call {
             |file: &File| OsString::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
         let (binary, workload) = (open(&ctxperf_path()), open(&workload_path()));
         let mut command = Command::new(by_descriptor(&binary));
-        for argument in self.arguments {
-            if self.workload.as_ref().is_some_and(|path| argument == **path) {
-                rustix::io::fcntl_setfd(&workload, rustix::io::FdFlags::empty())
-                    .expect("a descriptor can be made inheritable");
-                command.arg(by_descriptor(&workload));
-            } else {
-                command.arg(argument);
-            }
-        }
-        Running::spawn(command.uid(NOBODY).gid(NOBODY).current_dir("/"))
+        let workload_path = workload_path();
+        command.args(self.arguments.into_iter().map(|argument| {
+            if argument == *workload_path { by_descriptor(&workload) } else { argument }
+        }));
+        Running::spawn_passing(command.uid(NOBODY).gid(NOBODY).current_dir("/"), Some(workload))
     }
 
     /// Starts in the background, and returns once it measures. It goes on until it is finished.

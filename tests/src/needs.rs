@@ -34,6 +34,8 @@ pub enum Need {
     TwoCpus,
     /// `perf` on `PATH`.
     Perf,
+    /// `sh` on `PATH`; busybox's will do.
+    Shell,
     /// Other people's files, in `CTXPERF_CORPUS`.
     Corpus,
 }
@@ -84,6 +86,7 @@ impl Need {
                 "it needs two CPUs",
             ),
             Self::Perf => (crate::programs::on_path("perf").is_some(), "perf is not installed"),
+            Self::Shell => (crate::programs::on_path("sh").is_some(), "there is no shell"),
             Self::Corpus => (corpus().is_dir(), "CTXPERF_CORPUS names no directory"),
         };
         (!met).then_some(why)

@@ -1,10 +1,13 @@
 //! A process in the background, which a test follows by its output and never by sleeping.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::Mutex;
 use std::thread::{self, JoinHandle};
 
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -22,6 +25,17 @@ pub struct Running {
 impl Running {
     /// Starts any command, such as a workload.
     pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_passing(command, None)
+    }
+
+    /// Starts a command that inherits `file`, as no other test's command does.
+    pub(crate) fn spawn_passing(command: &mut Command, file: Option<File>) -> Self {
+        static SPAWNING: Mutex<()> = Mutex::new(());
+        let _spawning = SPAWNING.lock();
+        // Bound after the guard, so closed before the lock is released.
+        let _inherited = file.inspect(|file| {
+            fcntl_setfd(file, FdFlags::empty()).expect("a descriptor can be made inheritable");
+        });
         let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child =
             piped.spawn().unwrap_or_else(|error| panic!("cannot start a process: {error}"));

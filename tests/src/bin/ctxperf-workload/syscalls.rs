@@ -1,6 +1,6 @@
 use std::process::Command;
 use std::sync::{Arc, Barrier};
-use std::{env, thread};
+use std::thread;
 
 use anyhow::{Result, ensure};
 
@@ -36,7 +36,8 @@ impl Syscalls {
             ensure!(thread.join().is_ok(), "a thread panicked");
         }
         for _ in 0..self.children {
-            let mut child = Command::new(env::current_exe()?);
+            // Unlike its path, this works for a user who may not enter the binary's directory.
+            let mut child = Command::new("/proc/self/exe");
             let status = child.arg("syscalls").arg(self.count.to_string()).status()?;
             ensure!(status.success(), "a child ended with {status}");
         }
