@@ -6,5 +6,8 @@
 
 pub mod affinity;
 pub mod child;
+pub mod descriptors;
+pub mod perf_event;
 pub mod signals;
 pub mod starting_state;
+pub mod tracefs;

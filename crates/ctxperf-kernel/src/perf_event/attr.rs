@@ -1,0 +1,105 @@
+use super::abi;
+
+/// What to count and how: the fields of `perf_event_attr` that ctxperf sets.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Attr {
+    /// A generic type, or a PMU's `type` from sysfs.
+    pub kind: u32,
+    /// `config`, then `config1` to `config4`.
+    pub config: [u64; 5],
+    /// A breakpoint's `HW_BREAKPOINT_*` bits. Its address and length are `config[1]` and `config[2]`.
+    pub breakpoint_access: u32,
+    /// When not to count.
+    pub exclude: Exclude,
+    /// How little skid to ask for, from 0 to 3.
+    pub precise_ip: u8,
+    /// Never take turns with other events. Only for a group's leader.
+    pub pinned: bool,
+    /// Share the PMU with no other group. Only for a group's leader.
+    pub exclusive: bool,
+    /// Wait to be enabled.
+    pub disabled: bool,
+    /// Start when the thread calls `exec`.
+    pub enable_on_exec: bool,
+    /// Also count the threads and processes that the thread goes on to create.
+    pub inherit: bool,
+}
+
+/// The states of a CPU in which an event does not count.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Exclude {
+    /// User mode.
+    pub user: bool,
+    /// Kernel mode.
+    pub kernel: bool,
+    /// The hypervisor above this kernel.
+    pub hypervisor: bool,
+    /// The idle task.
+    pub idle: bool,
+    /// Anything but a guest.
+    pub host: bool,
+    /// A guest of this kernel.
+    pub guest: bool,
+}
+
+impl Attr {
+    /// An event of type `kind` that counts everywhere, from the moment it is opened.
+    pub fn new(kind: u32, config: u64) -> Self {
+        Self { kind, config: [config, 0, 0, 0, 0], ..Self::default() }
+    }
+
+    /// The smallest published size that holds what is set, so that old kernels and tools accept it.
+    fn size(&self) -> u32 {
+        match self.config {
+            [_, _, 0, 0, 0] => abi::PERF_ATTR_SIZE_VER0,
+            [_, _, _, 0, 0] => abi::PERF_ATTR_SIZE_VER1,
+            [_, _, _, _, 0] => abi::PERF_ATTR_SIZE_VER8,
+            _ => abi::PERF_ATTR_SIZE_VER9,
+        }
+    }
+
+    pub(super) fn to_raw(self) -> abi::perf_event_attr {
+        let [config, config1, config2, config3, config4] = self.config;
+        let times = abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING;
+        let mut raw = abi::perf_event_attr {
+            type_: self.kind,
+            size: self.size(),
+            config,
+            config3,
+            config4,
+            read_format: times.into(),
+            bp_type: self.breakpoint_access,
+            ..Default::default()
+        };
+        raw.config1 = config1;
+        raw.config2 = config2;
+        raw.set_exclude_user(self.exclude.user.into());
+        raw.set_exclude_kernel(self.exclude.kernel.into());
+        raw.set_exclude_hv(self.exclude.hypervisor.into());
+        raw.set_exclude_idle(self.exclude.idle.into());
+        raw.set_exclude_host(self.exclude.host.into());
+        raw.set_exclude_guest(self.exclude.guest.into());
+        raw.set_precise_ip(self.precise_ip.min(3).into());
+        raw.set_pinned(self.pinned.into());
+        raw.set_exclusive(self.exclusive.into());
+        raw.set_disabled(self.disabled.into());
+        raw.set_enable_on_exec(self.enable_on_exec.into());
+        raw.set_inherit(self.inherit.into());
+        raw
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_size_grows_only_with_the_last_word_set() {
+        for (word, size) in [64, 64, 72, 136, 144].into_iter().enumerate() {
+            let mut attr = Attr::default();
+            attr.config[word] = 1;
+            assert_eq!(attr.to_raw().size, size);
+            assert!(size as usize <= size_of::<abi::perf_event_attr>());
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Counters of `perf_event_open(2)`.
+
+mod attr;
+
+use std::ops::Add;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+pub use attr::{Attr, Exclude};
+/// The kernel's numbers for event types and generic events.
+pub use perf_event_open_sys::bindings as abi;
+use perf_event_open_sys::ioctls;
+use rustix::io::Errno;
+use zerocopy::IntoBytes;
+
+/// Where an event counts.
+#[derive(Debug, Clone, Copy)]
+pub enum Scope<'a> {
+    /// One thread, on whichever CPU it runs.
+    Thread(u32),
+    /// All that runs on one CPU.
+    Cpu(u32),
+    /// The tasks of the cgroup with this open directory, while they run on one CPU.
+    Cgroup(BorrowedFd<'a>, u32),
+}
+
+/// A counter's totals since it was opened.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// The count, unscaled.
+    pub value: u64,
+    /// How long it was meant to count.
+    pub enabled_ns: u64,
+    /// How long it did count: less, if it took turns with other events.
+    pub running_ns: u64,
+}
+
+impl Reading {
+    /// What was added after `earlier`.
+    #[must_use]
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            value: self.value.saturating_sub(earlier.value),
+            enabled_ns: self.enabled_ns.saturating_sub(earlier.enabled_ns),
+            running_ns: self.running_ns.saturating_sub(earlier.running_ns),
+        }
+    }
+}
+
+impl Add for Reading {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            value: self.value.saturating_add(other.value),
+            enabled_ns: self.enabled_ns.saturating_add(other.enabled_ns),
+            running_ns: self.running_ns.saturating_add(other.running_ns),
+        }
+    }
+}
+
+/// An open event. Dropping it closes it.
+#[derive(Debug)]
+pub struct PerfEvent(OwnedFd);
+
+impl PerfEvent {
+    /// Opens an event, as a member of `leader`'s group if there is one.
+    pub fn open(attr: &Attr, scope: Scope<'_>, leader: Option<&Self>) -> Result<Self, Errno> {
+        // A number that wrapped to -1 would mean "any" to the kernel.
+        let cpu = |cpu: u32| i32::try_from(cpu).map_err(|_| Errno::INVAL);
+        let (pid, cpu, flags) = match scope {
+            Scope::Thread(tid) => (i32::try_from(tid).map_err(|_| Errno::SRCH)?, -1, 0),
+            Scope::Cpu(number) => (-1, cpu(number)?, 0),
+            Scope::Cgroup(directory, number) => {
+                (directory.as_raw_fd(), cpu(number)?, abi::PERF_FLAG_PID_CGROUP)
+            }
+        };
+        let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
+        let flags = (flags | abi::PERF_FLAG_FD_CLOEXEC).into();
+        let mut raw = attr.to_raw();
+        // SAFETY: `raw` is writable and at least as large as its `size` field says.
+        let fd = checked(unsafe {
+            perf_event_open_sys::perf_event_open(&raw mut raw, pid, cpu, leader, flags)
+        })?;
+        // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    /// Starts counting. A group counts only while its leader does.
+    pub fn enable(&self) -> Result<(), Errno> {
+        // SAFETY: the descriptor is a perf event, and this request takes no pointer.
+        checked(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Stops counting, and keeps the totals.
+    pub fn disable(&self) -> Result<(), Errno> {
+        // SAFETY: the descriptor is a perf event, and this request takes no pointer.
+        checked(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// The totals, those of inheriting children included.
+    ///
+    /// `None` is a pinned event that the kernel gave up on, for want of a free counter.
+    pub fn read(&self) -> Result<Option<Reading>, Errno> {
+        let mut words = [0u64; 3];
+        let length = rustix::io::retry_on_intr(|| rustix::io::read(self, words.as_mut_bytes()))?;
+        let [value, enabled_ns, running_ns] = words;
+        Ok((length == size_of_val(&words)).then_some(Reading { value, enabled_ns, running_ns }))
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn checked(result: libc::c_int) -> Result<libc::c_int, Errno> {
+    if result < 0 {
+        return Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO));
+    }
+    Ok(result)
+}

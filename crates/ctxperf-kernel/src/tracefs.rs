@@ -1,0 +1,122 @@
+//! The kernel's tracepoints, reached without ever leaving a mount behind.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use glob::Pattern;
+use rustix::fs::{Dir, Mode, OFlags};
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsmount, fsopen};
+
+const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+/// An open tracefs, or a saved copy of one.
+#[derive(Debug)]
+pub struct Tracefs {
+    events: OwnedFd,
+}
+
+/// A tracepoint's name, as in `sched:sched_switch`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tracepoint {
+    /// The part before the colon.
+    pub system: String,
+    /// The part after it.
+    pub name: String,
+}
+
+impl std::fmt::Display for Tracepoint {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}:{}", self.system, self.name)
+    }
+}
+
+impl Tracefs {
+    /// The running kernel's: an existing mount, or else a private one that goes with this value.
+    pub fn open() -> io::Result<Self> {
+        // Only listed mounts are tried, because a look at debugfs's `tracing` would mount it.
+        let mounts = fs::read("/proc/self/mounts").unwrap_or_default();
+        let mounted = String::from_utf8_lossy(&mounts).lines().find_map(|line| {
+            let mut fields = line.split(' ').skip(1);
+            let (path, kind) = (fields.next()?, fields.next()?);
+            (kind == "tracefs").then(|| Self::at(Path::new(path)).ok())?
+        });
+        mounted.map_or_else(Self::detached, Ok)
+    }
+
+    /// The tree whose `events` directory is in `root`.
+    pub fn at(root: &Path) -> io::Result<Self> {
+        Ok(Self { events: rustix::fs::open(root.join("events"), DIRECTORY, Mode::empty())? })
+    }
+
+    /// A mount that is attached nowhere, so the kernel frees it even if we are killed.
+    fn detached() -> io::Result<Self> {
+        let context = fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+        fsconfig_create(&context)?;
+        let root =
+            fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY)?;
+        Ok(Self { events: rustix::fs::openat(root, "events", DIRECTORY, Mode::empty())? })
+    }
+
+    /// The number that `perf_event_open` knows a tracepoint by, if the tracepoint exists.
+    pub fn id(&self, system: &str, name: &str) -> io::Result<Option<u64>> {
+        let path = format!("{system}/{name}/id");
+        match rustix::fs::openat(&self.events, path, OFlags::CLOEXEC, Mode::empty()) {
+            Ok(file) => {
+                let id = io::read_to_string(File::from(file))?.trim().parse();
+                id.map(Some).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
+            }
+            Err(errno) if is_absent(errno) => Ok(None),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// Every tracepoint, sorted.
+    pub fn list(&self) -> io::Result<Vec<Tracepoint>> {
+        self.select(|_| true, |_| true)
+    }
+
+    /// The tracepoints that match both globs, sorted.
+    pub fn matching(&self, system: &Pattern, name: &Pattern) -> io::Result<Vec<Tracepoint>> {
+        self.select(|found| system.matches(found), |found| name.matches(found))
+    }
+
+    fn select(
+        &self,
+        wants_system: impl Fn(&str) -> bool,
+        wants_name: impl Fn(&str) -> bool,
+    ) -> io::Result<Vec<Tracepoint>> {
+        let mut found = Vec::new();
+        for system in self.entries(".")?.into_iter().filter(|system| wants_system(system)) {
+            for name in self.entries(&system)?.into_iter().filter(|name| wants_name(name)) {
+                // Control files and the tracers' own record types have no id.
+                if self.id(&system, &name)?.is_some() {
+                    found.push(Tracepoint { system: system.clone(), name });
+                }
+            }
+        }
+        found.sort();
+        Ok(found)
+    }
+
+    /// The names in a directory; none if `path` is a plain file.
+    fn entries(&self, path: &str) -> io::Result<Vec<String>> {
+        let directory = match rustix::fs::openat(&self.events, path, DIRECTORY, Mode::empty()) {
+            Ok(directory) => Dir::new(directory)?,
+            Err(errno) if is_absent(errno) => return Ok(Vec::new()),
+            Err(errno) => return Err(errno.into()),
+        };
+        let mut names = Vec::new();
+        for entry in directory {
+            names.push(entry?.file_name().to_string_lossy().into_owned());
+        }
+        names.retain(|name| !name.starts_with('.'));
+        Ok(names)
+    }
+}
+
+fn is_absent(errno: rustix::io::Errno) -> bool {
+    use rustix::io::Errno;
+    matches!(errno, Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG)
+}
