@@ -3,6 +3,7 @@
 //! Internal to ctxperf: any release may change any item.
 
 pub mod count;
+pub mod event;
 pub mod export;
 pub mod host;
 pub mod model;

@@ -3,12 +3,14 @@
 mod cpus;
 mod interrupts;
 mod irq;
+mod pmus;
 mod steal;
 
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 pub use interrupts::{InterruptRow, Interrupts};
+pub use pmus::{Alias, Pmu, PmuKind};
 
 /// A machine, seen through the tree that holds its `proc/` and `sys/`.
 #[derive(Debug, Clone, PartialEq, Eq)]

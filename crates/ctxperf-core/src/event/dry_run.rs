@@ -1,0 +1,70 @@
+use super::{Coverage, Encoding, Event, EventList};
+use crate::model::{Cell, Column, CpuSet, Report, Table, Unit};
+
+impl EventList {
+    /// Describes what would be opened on `cpus`, or, without any, for each task.
+    pub fn dry_run(&self, cpus: Option<&CpuSet>) -> Report {
+        let mut table = Table { columns: columns(), rows: Vec::new() };
+        for event in &self.events {
+            for encoding in &event.encodings {
+                let places: Vec<_> = match (cpus, &encoding.coverage) {
+                    (Some(cpus), coverage) => {
+                        cpus.iter().filter(|&cpu| coverage.includes(cpu)).map(Some).collect()
+                    }
+                    (None, Coverage::Shared(cpus)) => cpus.iter().map(Some).collect(),
+                    (None, _) => vec![None],
+                };
+                table.rows.extend(places.into_iter().map(|cpu| row(event, encoding, cpu)));
+            }
+        }
+        let report = Report::new("Events that would be opened", table);
+        Report { rows_field: "opens", notes: self.notes.clone(), ..report }
+    }
+}
+
+fn columns() -> Vec<Column> {
+    let shown = |field: &str, heading| Column::new(field, heading, Unit::Label);
+    let hidden = |field| Column::for_programs(field, Unit::Label);
+    let mut columns = vec![shown("event", "EVENT"), shown("pmu", "PMU"), shown("type", "TYPE")];
+    columns.extend(["config", "config1", "config2", "config3", "config4"].map(hidden));
+    columns.extend([
+        Column::for_people("CONFIG", Unit::Label),
+        shown("cpu", "CPU"),
+        shown("group", "GROUP"),
+        shown("precise_ip", "PRECISE"),
+        Column::for_people("EXCLUDES", Unit::Label),
+    ]);
+    columns.extend(MODES.map(|mode| Column::for_programs(format!("exclude_{mode}"), Unit::Label)));
+    columns.extend([
+        hidden("scale"),
+        Column::for_people("SCALE", Unit::Label),
+        shown("unit", "UNIT"),
+    ]);
+    columns
+}
+
+const MODES: [&str; 6] = ["user", "kernel", "hv", "idle", "host", "guest"];
+
+fn row(event: &Event, encoding: &Encoding, cpu: Option<u32>) -> Vec<Cell> {
+    let Encoding { pmu, attr, .. } = encoding;
+    let words = attr.config.iter().rposition(|&word| word != 0).unwrap_or(0) + 1;
+    let config: Vec<_> = attr.config[..words].iter().map(|word| format!("{word:#x}")).collect();
+    let it = attr.exclude;
+    let excluded = [it.user, it.kernel, it.hypervisor, it.idle, it.host, it.guest];
+    let modes: Vec<_> =
+        MODES.into_iter().zip(excluded).filter_map(|(mode, is)| is.then_some(mode)).collect();
+
+    let mut row = vec![event.text.as_str().into(), pmu.as_str().into(), attr.kind.into()];
+    row.extend(attr.config.map(Cell::from));
+    row.extend([
+        config.join(",").into(),
+        cpu.into(),
+        event.group.map(|group| group as u64).into(),
+        u32::from(attr.precise_ip).into(),
+        (!modes.is_empty()).then(|| modes.join(",")).into(),
+    ]);
+    row.extend(excluded.map(Cell::from));
+    // People see a scale in full: rounded, most would read 0.
+    row.extend([event.scale.into(), event.scale.to_string().into(), event.unit.clone().into()]);
+    row
+}

@@ -1,0 +1,70 @@
+use ctxperf_kernel::descriptors::TooFewDescriptors;
+
+use super::Refusal;
+use crate::host::HostError;
+
+/// Why an event cannot be counted.
+#[derive(Debug, thiserror::Error)]
+pub enum EventError {
+    /// The text is malformed, names nothing, or asks for something that makes no sense.
+    #[error("event `{event}`: {problem}")]
+    Invalid {
+        /// The text at fault.
+        event: String,
+        /// The cause and the cure.
+        problem: String,
+    },
+    /// The event is well formed, but this machine does not offer it.
+    #[error("cannot count `{event}`: {reason}")]
+    Unavailable {
+        /// The event as spelled.
+        event: String,
+        /// The cause and the cure.
+        reason: String,
+    },
+    /// The kernel would not open it.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// There are more counters than descriptors.
+    #[error(transparent)]
+    Descriptors(#[from] TooFewDescriptors),
+    /// The host's description of its events is unreadable.
+    #[error(transparent)]
+    Host(#[from] HostError),
+}
+
+impl EventError {
+    /// Whether the command line is at fault, rather than the machine or our privileges.
+    pub fn is_wrong_call(&self) -> bool {
+        matches!(self, Self::Invalid { .. })
+    }
+
+    /// Whether the CPU to count on is offline.
+    pub fn is_cpu_offline(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.is_cpu_offline())
+    }
+
+    pub(crate) fn invalid(event: &str, problem: impl Into<String>) -> Self {
+        Self::Invalid { event: event.to_owned(), problem: problem.into() }
+    }
+
+    pub(crate) fn unavailable(event: &str, reason: impl Into<String>) -> Self {
+        Self::Unavailable { event: event.to_owned(), reason: reason.into() }
+    }
+}
+
+/// The cure for an unknown name: the likeliest of `known`, if one is close, or else `otherwise`.
+pub(super) fn suggest(
+    typed: &str,
+    known: impl IntoIterator<Item = String>,
+    otherwise: &str,
+) -> String {
+    let typed = typed.to_lowercase();
+    let tolerance = (typed.len() / 3).clamp(1, 3);
+    known
+        .into_iter()
+        .map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name))
+        .filter(|(distance, _)| *distance <= tolerance)
+        .min()
+        .map_or_else(|| otherwise.to_owned(), |(_, name)| format!("did you mean `{name}`?"))
+}

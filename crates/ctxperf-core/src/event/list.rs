@@ -1,0 +1,174 @@
+use ctxperf_kernel::perf_event::Exclude;
+
+use super::modifiers::Modifiers;
+use super::resolve::Resolver;
+use super::{Encoding, Event, EventError, Generic, syntax};
+use crate::host::Host;
+use crate::model::Note;
+
+/// What to do on a host where counting inside guests keeps VMs from starting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Guests {
+    /// Leave guests out there, and refuse an event that asks for them.
+    Protect,
+    /// Count as spelled: `--force`.
+    Force,
+}
+
+/// The events of a run: each distinct spelling once, in the order given.
+#[derive(Debug, Clone, PartialEq)]
+pub struct EventList {
+    pub(super) host: Host,
+    pub(super) events: Vec<Event>,
+    pub(super) notes: Vec<Note>,
+}
+
+impl EventList {
+    /// Resolves the values of `-e`, each a list in perf's syntax.
+    pub fn resolve(
+        host: &Host,
+        lists: &[impl AsRef<str>],
+        guests: Guests,
+    ) -> Result<Self, EventError> {
+        let mut groups = Vec::new();
+        for list in lists {
+            groups.extend(syntax::parse(list.as_ref())?);
+        }
+        let mut list = Self { host: host.clone(), events: Vec::new(), notes: Vec::new() };
+        if groups.is_empty() {
+            return Ok(list);
+        }
+        let resolver = Resolver::new(host)?;
+        let protect = guests == Guests::Protect && host.has_mediated_vpmu();
+        for (number, members) in groups.iter().enumerate() {
+            for spec in members {
+                let modifiers = Modifiers::parse(&spec.letters)
+                    .map_err(|problem| EventError::invalid(&spec.spelling, problem))?;
+                for mut event in resolver.events(spec)? {
+                    modify(&mut event, modifiers, &resolver)?;
+                    if protect {
+                        list.spare_guests(&mut event)?;
+                    }
+                    event.group = (members.len() > 1).then_some(number);
+                    event.text = spec.label.map_or(event.text, str::to_owned);
+                    list.add(event)?;
+                }
+            }
+        }
+        Ok(list)
+    }
+
+    /// The events, in the order of the columns and counters made from them.
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    /// What a reader of their values must know.
+    pub fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+
+    /// The positions of two generic events whose quotient has a meaning: the same modes and PMUs.
+    pub fn pair(&self, numerator: Generic, denominator: Generic) -> Option<(usize, usize)> {
+        let all = |generic| {
+            self.events.iter().enumerate().filter(move |(_, event)| event.generic == Some(generic))
+        };
+        all(numerator).find_map(|(above, event)| {
+            let (below, _) = all(denominator).find(|(_, other)| event.is_comparable_to(other))?;
+            Some((above, below))
+        })
+    }
+
+    /// The positions of instructions and of cycles, if both are there.
+    pub fn ipc_operands(&self) -> Option<(usize, usize)> {
+        self.pair(Generic::INSTRUCTIONS, Generic::CYCLES)
+    }
+
+    pub(super) fn note(&mut self, code: &'static str, message: impl Into<String>) {
+        let note = Note::new(code, message);
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    fn add(&mut self, event: Event) -> Result<(), EventError> {
+        let text = &event.text;
+        let Exclude { user, kernel, .. } = event.modifiers.exclude;
+        if event.is_clock() && (user || kernel) {
+            let message =
+                format!("{text} is user and kernel time together: clocks cannot split them");
+            self.note("clock_ignores_modes", message);
+        }
+        let Some(earlier) = self.events.iter_mut().find(|earlier| earlier.text == *text) else {
+            self.events.push(event);
+            return Ok(());
+        };
+        if earlier.encodings != event.encodings {
+            return Err(EventError::invalid(text, "two events have this name; rename one"));
+        }
+        earlier.group = earlier.group.or(event.group);
+        if event.group.is_some() && event.group != earlier.group {
+            let message = format!(
+                "{text} is counted in its first group only; a name= makes a second counter"
+            );
+            self.note("repeated_event", message);
+        }
+        Ok(())
+    }
+
+    fn spare_guests(&mut self, event: &mut Event) -> Result<(), EventError> {
+        for encoding in event.encodings.iter_mut().filter(|encoding| encoding.on_core) {
+            if event.modifiers.wants_guests {
+                let reason = "KVM's mediated vPMU is on, so no VM could start while guests are \
+                              counted; drop the G modifier, or accept that with --force";
+                return Err(EventError::unavailable(&event.text, reason));
+            }
+            encoding.attr.exclude.guest = true;
+            let message = "hardware events leave out guests: KVM's mediated vPMU is on, and \
+                           counting them (--force) keeps VMs from starting";
+            self.note("guests_excluded", message);
+        }
+        Ok(())
+    }
+}
+
+/// Applies `modifiers`, and refuses those that the event's PMU would reject or ignore.
+fn modify(
+    event: &mut Event,
+    modifiers: Modifiers,
+    resolver: &Resolver<'_>,
+) -> Result<(), EventError> {
+    let Modifiers { exclude, precise_ip, most_precise, pinned, exclusive, .. } = modifiers;
+    event.modifiers = modifiers;
+    for encoding in &mut event.encodings {
+        if let Some(problem) = objection(encoding, modifiers) {
+            return Err(EventError::invalid(&event.text, format!("{} {problem}", encoding.pmu)));
+        }
+        let pmu = resolver.pmus.iter().find(|pmu| pmu.name == encoding.pmu);
+        // AMD reports 0, and yet hands precise events on to IBS.
+        let limit = pmu.map(|pmu| pmu.max_precise()).transpose()?.flatten().filter(|max| *max > 0);
+        if let Some(limit) = limit.filter(|limit| precise_ip > *limit) {
+            let reason = format!("this CPU's highest precision is {limit}; use fewer `p`, or `P`");
+            return Err(EventError::unavailable(&event.text, reason));
+        }
+        let attr = &mut encoding.attr;
+        (attr.exclude, attr.pinned, attr.exclusive) = (exclude, pinned, exclusive);
+        attr.precise_ip = limit.filter(|_| most_precise).unwrap_or(precise_ip);
+    }
+    Ok(())
+}
+
+fn objection(encoding: &Encoding, modifiers: Modifiers) -> Option<&'static str> {
+    let Modifiers { exclude, precise_ip, .. } = modifiers;
+    if encoding.is_blind_to_modes() && exclude != Exclude::default() {
+        Some("events count in every mode; drop the modifiers u, k, h, I, G and H")
+    } else if encoding.is_software() && (exclude.host || exclude.guest) {
+        Some("events cannot tell guest from host; drop the modifiers G and H")
+    } else if encoding.is_software() && exclude.idle {
+        Some("events cannot leave out the idle task; drop the modifier I")
+    } else if (encoding.is_software() || encoding.is_blind_to_modes()) && precise_ip > 0 {
+        Some("events have no levels of precision; drop the modifier p")
+    } else {
+        None
+    }
+}

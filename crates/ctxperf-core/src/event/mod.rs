@@ -1,0 +1,26 @@
+//! From perf's event syntax to a plan of opens, and from the plan to open counters.
+//!
+//! Planning reads only the files of a [`Host`](crate::host::Host), so it works on a saved one.
+
+mod dry_run;
+mod error;
+mod format;
+mod generic;
+mod instances;
+mod list;
+mod modifiers;
+mod open;
+mod per_cpu;
+mod plan;
+mod refusal;
+mod resolve;
+mod syntax;
+mod terms;
+mod tracepoints;
+
+pub use error::EventError;
+pub use generic::Generic;
+pub use list::{EventList, Guests};
+pub use per_cpu::PerCpuEvents;
+pub use plan::{Coverage, Encoding, Event};
+pub use refusal::Refusal;

@@ -1,0 +1,90 @@
+use std::collections::HashMap;
+
+use ctxperf_kernel::perf_event::{Attr, PerfEvent, Scope};
+
+use super::refusal::Attempt;
+use super::{Encoding, EventList, Refusal};
+
+/// When counters start, and whom they follow.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Start {
+    /// At the thread's next `exec`, rather than at once.
+    pub on_exec: bool,
+    /// Its future threads and children count too.
+    pub inherit: bool,
+}
+
+/// An open counter.
+#[derive(Debug)]
+pub(crate) struct Opened {
+    /// The position of the event that it counts for.
+    pub event: usize,
+    pub counter: PerfEvent,
+}
+
+impl EventList {
+    /// Opens every `wanted` encoding in one scope, in the order of the events.
+    pub(crate) fn open(
+        &self,
+        scope: Scope<'_>,
+        start: Start,
+        wanted: impl Fn(&Encoding) -> bool,
+    ) -> Result<Vec<Opened>, Refusal> {
+        let mut opened: Vec<Opened> = Vec::new();
+        let mut leaders = HashMap::new();
+        let mut to_enable = Vec::new();
+        for (index, event) in self.events.iter().enumerate() {
+            let encodings: Vec<_> = event.encodings.iter().filter(|it| wanted(it)).collect();
+            for &encoding in &encodings {
+                // No group can span PMUs, so each instance of a PMU gets a group of its own.
+                let instance = (encodings.len() > 1).then_some(&encoding.pmu);
+                let group = event.group.map(|group| (group, instance));
+                let leader = group.and_then(|group| leaders.get(&group).copied());
+                let attempt =
+                    Attempt { event: index, encoding, scope, joins_group: leader.is_some() };
+
+                let mut attr = self.attr_in_group(&attempt, start);
+                let leader = leader.map(|position: usize| &opened[position].counter);
+                let counter = loop {
+                    match PerfEvent::open(&attr, scope, leader) {
+                        Err(_) if event.modifiers.most_precise && attr.precise_ip > 0 => {
+                            attr.precise_ip -= 1;
+                        }
+                        result => {
+                            break result.map_err(|errno| Refusal::new(self, &attempt, errno))?;
+                        }
+                    }
+                };
+                if !attempt.joins_group {
+                    leaders.extend(group.map(|group| (group, opened.len())));
+                    to_enable.extend((!start.on_exec).then_some((opened.len(), attempt)));
+                }
+                opened.push(Opened { event: index, counter });
+            }
+        }
+        for (position, attempt) in to_enable {
+            opened[position]
+                .counter
+                .enable()
+                .map_err(|errno| Refusal::new(self, &attempt, errno))?;
+        }
+        Ok(opened)
+    }
+
+    /// A leader waits until its group is complete, and it alone may be pinned or exclusive.
+    fn attr_in_group(&self, attempt: &Attempt<'_>, start: Start) -> Attr {
+        let leads = !attempt.joins_group;
+        let group = self.events[attempt.event].group;
+        let members = || self.events.iter().filter(|event| group.is_some() && event.group == group);
+        let attr = attempt.encoding.attr;
+        Attr {
+            pinned: leads && (attr.pinned || members().any(|event| event.modifiers.pinned)),
+            exclusive: leads
+                && (attr.exclusive || members().any(|event| event.modifiers.exclusive)),
+            disabled: leads,
+            enable_on_exec: leads && start.on_exec,
+            inherit: start.inherit,
+            ..attr
+        }
+    }
+}

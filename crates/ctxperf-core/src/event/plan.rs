@@ -1,0 +1,138 @@
+use ctxperf_kernel::perf_event::{Attr, abi};
+
+use super::Generic;
+use super::modifiers::Modifiers;
+use crate::model::{Cell, Column, CpuSet, Unit};
+
+/// One distinct spelling, and the counters whose sum it stands for.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Event {
+    /// The spelling, or what `name=` gave.
+    pub text: String,
+    /// What one count is worth in `unit`.
+    pub scale: f64,
+    /// The unit of the scaled count.
+    pub unit: Option<String>,
+    /// The generic event that it is, however it was spelled.
+    pub generic: Option<Generic>,
+    /// One per PMU that counts it. None, for a default event that this machine lacks.
+    pub encodings: Vec<Encoding>,
+    /// The value is a level, which must not be differenced.
+    pub is_level: bool,
+    /// Events with the same number count at the same times.
+    pub(super) group: Option<usize>,
+    pub(super) modifiers: Modifiers,
+    /// With the kernel excluded it would read 0, whatever happened.
+    pub(super) fires_in_kernel: bool,
+}
+
+/// How to open an event on one PMU.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Encoding {
+    /// The PMU's name.
+    pub pmu: String,
+    /// What to ask the kernel for.
+    pub attr: Attr,
+    /// Where to ask for it.
+    pub coverage: Coverage,
+    /// Whether it takes one of a CPU's own hardware counters.
+    pub(super) on_core: bool,
+}
+
+/// Where a PMU counts.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Coverage {
+    /// On any CPU, and for any task.
+    Everywhere,
+    /// On one of a hybrid machine's kinds of core.
+    Cores(CpuSet),
+    /// In hardware that CPUs share, each unit read through one of these. It knows no tasks.
+    Shared(CpuSet),
+}
+
+impl Event {
+    pub(super) fn new(text: &str, encodings: Vec<Encoding>, generic: Option<Generic>) -> Self {
+        Self {
+            text: text.to_owned(),
+            scale: 1.0,
+            unit: generic.is_some_and(Generic::is_clock).then(|| "ns".to_owned()),
+            generic,
+            encodings,
+            is_level: false,
+            group: None,
+            modifiers: Modifiers::default(),
+            fires_in_kernel: generic.is_some_and(Generic::is_scheduling),
+        }
+    }
+
+    /// Whether it is `cpu-clock` or `task-clock`.
+    pub fn is_clock(&self) -> bool {
+        self.generic.is_some_and(Generic::is_clock)
+    }
+
+    /// Whether it counts in hardware that CPUs share.
+    pub fn is_shared(&self) -> bool {
+        self.encodings.iter().any(|encoding| matches!(encoding.coverage, Coverage::Shared(_)))
+    }
+
+    /// Its column, within a row's `events`.
+    pub fn column(&self) -> Column {
+        let unit = match &self.unit {
+            _ if self.is_clock() => Unit::Nanoseconds,
+            Some(unit) => Unit::Named(unit.clone()),
+            None => Unit::Count,
+        };
+        Column::new(&self.text, &self.text, unit).within("events")
+    }
+
+    /// A count in the event's unit. It stays an exact integer where the scale is one.
+    pub fn cell(&self, count: u64) -> Cell {
+        let is_whole = self.scale.fract() == 0.0 && self.scale < u64::MAX as f64;
+        let exact = count.checked_mul(self.scale as u64).filter(|_| is_whole);
+        exact.map_or_else(|| (count as f64 * self.scale).into(), Cell::Int)
+    }
+
+    /// Whether both watch the same modes of the same PMUs, so that their quotient has a meaning.
+    pub(super) fn is_comparable_to(&self, other: &Self) -> bool {
+        let pmus = |event| Self::pmus(event).collect::<Vec<_>>();
+        self.modifiers.exclude == other.modifiers.exclude && pmus(self) == pmus(other)
+    }
+
+    /// Whether `other` counts the same kind of thing, so that the two can be summed.
+    pub(super) fn can_absorb(&self, other: &Self) -> bool {
+        let nature = |event: &Self| (event.scale, event.is_level, event.is_shared(), event.generic);
+        nature(self) == nature(other) && self.unit == other.unit
+    }
+
+    fn pmus(&self) -> impl Iterator<Item = &str> {
+        self.encodings.iter().map(|encoding| encoding.pmu.as_str())
+    }
+}
+
+impl Encoding {
+    /// An event that the kernel counts by itself.
+    pub(super) fn in_software(pmu: &str, attr: Attr) -> Self {
+        Self { pmu: pmu.to_owned(), attr, coverage: Coverage::Everywhere, on_core: false }
+    }
+
+    /// Whether the PMU refuses every `exclude` bit.
+    pub(super) fn is_blind_to_modes(&self) -> bool {
+        self.pmu == "msr" || matches!(self.coverage, Coverage::Shared(_))
+    }
+
+    /// Whether the kernel would accept precision and guest modifiers, and then ignore them.
+    pub(super) fn is_software(&self) -> bool {
+        [abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT, abi::PERF_TYPE_BREAKPOINT]
+            .contains(&self.attr.kind)
+    }
+}
+
+impl Coverage {
+    /// Whether the PMU is to be opened on `cpu`.
+    pub fn includes(&self, cpu: u32) -> bool {
+        match self {
+            Self::Everywhere => true,
+            Self::Cores(cpus) | Self::Shared(cpus) => cpus.contains(cpu),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+use ctxperf_kernel::perf_event::{Attr, Scope, abi};
+use rustix::io::Errno;
+
+use super::{Encoding, EventList};
+
+/// An event that the kernel would not open.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("cannot count `{text}`: {reason}")]
+pub struct Refusal {
+    /// The event's position in its list.
+    pub(crate) event: usize,
+    pub(crate) errno: Errno,
+    pub(crate) reason: String,
+    text: String,
+    cpu_offline: bool,
+}
+
+/// A call of `perf_event_open` that failed.
+pub(super) struct Attempt<'a> {
+    pub event: usize,
+    pub encoding: &'a Encoding,
+    pub scope: Scope<'a>,
+    pub joins_group: bool,
+}
+
+impl Refusal {
+    pub(super) fn new(list: &EventList, attempt: &Attempt<'_>, errno: Errno) -> Self {
+        // Some drivers give ENODEV for reasons of their own, so ask an event that has none.
+        let cpu_offline = match attempt.scope {
+            Scope::Cpu(cpu) | Scope::Cgroup(_, cpu) => errno == Errno::NODEV && is_offline(cpu),
+            Scope::Thread(_) => false,
+        };
+        let reason = match errno {
+            _ if cpu_offline => "the CPU is offline".to_owned(),
+            Errno::ACCESS | Errno::PERM => no_permission(list, attempt),
+            _ => explain(attempt, errno),
+        };
+        let text = list.events[attempt.event].text.clone();
+        Self { event: attempt.event, errno, reason, text, cpu_offline }
+    }
+
+    /// Whether the CPU to count on is offline.
+    pub fn is_cpu_offline(&self) -> bool {
+        self.cpu_offline
+    }
+}
+
+fn is_offline(cpu: u32) -> bool {
+    let dummy = Attr::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
+    let opened = ctxperf_kernel::perf_event::PerfEvent::open(&dummy, Scope::Cpu(cpu), None);
+    opened.err() == Some(Errno::NODEV)
+}
+
+fn no_permission(list: &EventList, attempt: &Attempt<'_>) -> String {
+    let (what, allowed) = match attempt.scope {
+        Scope::Cpu(_) | Scope::Cgroup(..) => ("whole CPUs or cgroups", 0),
+        Scope::Thread(_) if attempt.encoding.attr.exclude.kernel => ("a task", 2),
+        Scope::Thread(_) => ("in the kernel", 1),
+    };
+    match list.host.parse("proc/sys/kernel/perf_event_paranoid", str::parse::<i32>) {
+        Ok(level) if level > allowed => format!(
+            "no permission to count {what}, because kernel.perf_event_paranoid is {level}; \
+             run as root or with CAP_PERFMON, or set it to {allowed}"
+        ),
+        _ if rustix::process::geteuid().is_root() => {
+            "no permission, even as root: a container needs CAP_PERFMON and a seccomp profile \
+             that allows perf_event_open, and the kernel keeps a few tracepoints to itself"
+                .to_owned()
+        }
+        _ => "no permission: the task is another user's, or the event is privileged whatever \
+              kernel.perf_event_paranoid says; run as root or with CAP_PERFMON"
+            .to_owned(),
+    }
+}
+
+fn explain(attempt: &Attempt<'_>, errno: Errno) -> String {
+    let Encoding { attr, pmu, on_core, .. } = attempt.encoding;
+    let is_breakpoint = attr.kind == abi::PERF_TYPE_BREAKPOINT;
+    let reason = match errno {
+        Errno::SRCH => "the task has exited",
+        Errno::MFILE | Errno::NFILE => "out of file descriptors; raise the limit with `ulimit -n`",
+        Errno::NOSYS => "this kernel has no perf_event_open; it needs CONFIG_PERF_EVENTS",
+        Errno::TOOBIG => "this kernel is too old for config3 and config4; leave those terms out",
+        Errno::BUSY => "something else has this PMU to itself; stop the other profiler",
+        Errno::NOSPC if is_breakpoint => {
+            "every breakpoint register is taken; watch fewer addresses"
+        }
+        Errno::INVAL | Errno::OPNOTSUPP if is_breakpoint => {
+            "this CPU cannot watch that; align the address to a length of 1, 2, 4 or 8, \
+             and try :rw or :w, as x86 cannot watch reads alone"
+        }
+        Errno::NOENT if is_breakpoint => "this machine has no hardware breakpoints",
+        Errno::INVAL | Errno::OPNOTSUPP if attr.precise_ip > 0 => {
+            "this PMU offers that precision only when sampling, or not at all; drop the modifier p"
+        }
+        Errno::INVAL if attempt.joins_group => {
+            "it does not fit its group, which must use one PMU and no more counters than that \
+             has; split the group"
+        }
+        Errno::NOENT | Errno::BADF if !on_core && matches!(attempt.scope, Scope::Cgroup(..)) => {
+            "the cgroup is gone, or its hierarchy lacks the perf_event controller"
+        }
+        Errno::NOENT | Errno::OPNOTSUPP | Errno::INVAL | Errno::NXIO if *on_core => {
+            "it is not on this CPU, or not with these modifiers; `ctxperf list` shows what is"
+        }
+        _ => return format!("{pmu} rejects it: {errno}; check its terms, modifiers and target"),
+    };
+    reason.to_owned()
+}
