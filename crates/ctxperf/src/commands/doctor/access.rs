@@ -1,0 +1,101 @@
+//! What this process is allowed to do.
+
+use ctxperf_core::host::Host;
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::events::{Mode, can_count_own_thread, count_on_a_cpu};
+use super::finding::Finding;
+
+/// A descriptor for each of the eight events that `irq` takes.
+const DESCRIPTORS_PER_CPU: u64 = 8;
+const DESCRIPTORS_BESIDES: u64 = 128;
+
+pub fn privileges(host: &Host) -> Finding {
+    const CURE: &str = "run as root, or with CAP_BPF and CAP_PERFMON";
+    if !host.is_live() {
+        return Finding::not_saved();
+    }
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let maps_every_user = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+    if !host.read("proc/self/uid_map").map_or(true, maps_every_user) {
+        Finding::limited(
+            "capabilities within a user namespace do not count for perf events or BPF",
+            "run on the host, or in a container that shares its users",
+        )
+    } else if held.contains(CapabilitySet::SYS_ADMIN) {
+        Finding::works("this process has CAP_SYS_ADMIN")
+    } else if held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {
+        Finding::works("this process has CAP_BPF and CAP_PERFMON")
+    } else if held.contains(CapabilitySet::PERFMON) {
+        Finding::limited("without CAP_BPF, `irq` and `stat --by context` cannot run", CURE)
+    } else {
+        Finding::missing("without CAP_PERFMON, only plain `stat` can run", CURE)
+    }
+}
+
+pub fn paranoia(host: &Host) -> Finding {
+    let level = match host.parse("proc/sys/kernel/perf_event_paranoid", str::parse::<i32>) {
+        Ok(level) => level,
+        Err(_) if !host.is_live() => return Finding::not_saved(),
+        Err(error) => return Finding::missing(error, "use a kernel with CONFIG_PERF_EVENTS"),
+    };
+    let (who, whole_cpus, kernel, user) = if host.is_live() {
+        let whole_cpus = count_on_a_cpu(host, "cpu-clock").is_ok();
+        (
+            "this process",
+            whole_cpus,
+            can_count_own_thread(Mode::Kernel),
+            can_count_own_thread(Mode::User),
+        )
+    } else {
+        ("an ordinary user", level <= 0, level <= 1, level <= 2)
+    };
+    let may = |what| format!("at level {level}, {who} may count {what}");
+    let cure = "run as root or with CAP_PERFMON, or lower kernel.perf_event_paranoid to 0";
+    match (whole_cpus, kernel, user) {
+        (true, ..) => Finding::works(may("whole CPUs")),
+        (_, true, _) => Finding::limited(may("only that user's tasks"), cure),
+        (.., true) => Finding::limited(may("only that user's tasks, outside the kernel"), cure),
+        _ if level <= 2 => Finding::missing(
+            "something other than this setting forbids perf_event_open",
+            "allow it in the container's seccomp profile or the security module's policy",
+        ),
+        _ => Finding::missing(may("nothing"), cure),
+    }
+}
+
+pub fn lockdown(host: &Host) -> Finding {
+    match host.read("sys/kernel/security/lockdown") {
+        Ok(modes) if modes.contains("[confidentiality]") => Finding::missing(
+            "confidentiality mode forbids tracefs, counting in the kernel, and reading it from BPF",
+            "boot with lockdown=integrity",
+        ),
+        Ok(modes) if modes.contains("[integrity]") => {
+            Finding::works("integrity mode allows tracing")
+        }
+        Ok(_) => Finding::works("the kernel is not locked down"),
+        Err(_) if host.path("sys/kernel/security/lsm").exists() => {
+            Finding::works("this kernel has no lockdown")
+        }
+        Err(_) if !host.is_live() => Finding::not_saved(),
+        Err(_) => Finding::unknown("securityfs, which would tell, is not mounted"),
+    }
+}
+
+pub fn descriptors(host: &Host) -> Finding {
+    let (true, Ok(cpus)) = (host.is_live(), host.online_cpus()) else {
+        return Finding::not_saved();
+    };
+    let needed = cpus.len() as u64 * DESCRIPTORS_PER_CPU + DESCRIPTORS_BESIDES;
+    let Some(limit) = getrlimit(Resource::Nofile).maximum else {
+        return Finding::works("there is no hard limit");
+    };
+    let why =
+        format!("the hard limit is {limit}, and eight events on every CPU take about {needed}");
+    if limit >= needed {
+        Finding::works(why)
+    } else {
+        Finding::limited(why, format!("raise it with `ulimit -n {needed}`"))
+    }
+}

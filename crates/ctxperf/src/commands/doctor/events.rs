@@ -1,0 +1,130 @@
+//! The kinds of event that can be counted.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result};
+use ctxperf_core::event::{EventList, Guests, PerCpuEvents};
+use ctxperf_core::host::Host;
+use ctxperf_kernel::perf_event::{Attr, PerfEvent, Scope, abi};
+use ctxperf_kernel::tracefs::Tracefs;
+use rustix::io::Errno;
+
+use super::finding::Finding;
+
+/// The most privileged code that a counter sees.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    User,
+    Kernel,
+}
+
+pub fn tracefs(host: &Host) -> Finding {
+    if !host.is_live() {
+        return match Tracefs::at(&host.path("sys/kernel/tracing")) {
+            Ok(_) => Finding::works("it is mounted"),
+            Err(_) => Finding::not_saved(),
+        };
+    }
+    event(host, "sched:sched_switch", Mode::Kernel)
+}
+
+pub fn hardware_pmu(host: &Host) -> Finding {
+    event(host, "instructions", Mode::User)
+}
+
+pub fn msr_tsc(host: &Host) -> Finding {
+    match host.pmus() {
+        Ok(pmus) if pmus.iter().all(|pmu| pmu.name != "msr") => Finding::missing(
+            "there is no msr PMU, which only x86 has",
+            "count cycles or cpu-clock in its place",
+        ),
+        _ => event(host, "msr/tsc/", Mode::Kernel),
+    }
+}
+
+pub fn cgroups(host: &Host) -> Finding {
+    let mounts = match host.read("proc/mounts") {
+        Ok(mounts) => mounts,
+        Err(_) if !host.is_live() => return Finding::not_saved(),
+        Err(error) => return Finding::unknown(error),
+    };
+    let Some(root) = perf_hierarchy(&mounts) else {
+        return Finding::missing("`stat -G` needs a mounted cgroup hierarchy", "mount cgroup2");
+    };
+    if !host.is_live() {
+        return Finding::works(format!("the hierarchy is at {root}"));
+    }
+    let (directory, cpu) = match (File::open(root), housekeeping_cpu(host)) {
+        (Ok(directory), Ok(cpu)) => (directory, cpu),
+        _ => return Finding::missing(format!("{root} cannot be opened"), "run as root"),
+    };
+    match PerfEvent::open(&nothing(), Scope::Cgroup(directory.as_fd(), cpu), None) {
+        Ok(_) => Finding::works(format!("`stat -G` can count those in {root}")),
+        Err(Errno::ACCESS | Errno::PERM) => Finding::missing(
+            "`stat -G` needs permission to count whole CPUs",
+            "run as root or with CAP_PERFMON",
+        ),
+        Err(errno) => Finding::missing(
+            format!("the kernel will not count {root}: {errno}"),
+            "use a kernel with CONFIG_CGROUP_PERF",
+        ),
+    }
+}
+
+/// Opens `event` for all that runs on one CPU.
+pub fn count_on_a_cpu(host: &Host, event: &str) -> Result<()> {
+    let events = PerCpuEvents::new(EventList::resolve(host, &[event], Guests::Protect)?)?;
+    events.open_on_cpu(housekeeping_cpu(host)?)?;
+    Ok(())
+}
+
+pub fn can_count_own_thread(mode: Mode) -> bool {
+    let mut attr = nothing();
+    attr.exclude.kernel = mode == Mode::User;
+    PerfEvent::open(&attr, Scope::Thread(std::process::id()), None).is_ok()
+}
+
+/// Tries `event`, which is of use only to someone who may count in mode `least`.
+fn event(host: &Host, event: &str, least: Mode) -> Finding {
+    if let Err(error) = EventList::resolve(host, &[event], Guests::Protect) {
+        return Finding::refused(error);
+    }
+    if !host.is_live() {
+        return Finding::works(format!("the kernel offers `{event}`"));
+    }
+    match count_on_a_cpu(host, event) {
+        Ok(()) => Finding::works(format!("the kernel opened `{event}`")),
+        // The event exists, and is refused only for whole CPUs.
+        Err(error) if can_count_own_thread(least) && count_on_a_cpu(host, "cpu-clock").is_err() => {
+            Finding { status: Some("limited"), ..Finding::refused(error) }
+        }
+        Err(error) => Finding::refused(error),
+    }
+}
+
+/// An event that every kernel has, and that counts nothing.
+fn nothing() -> Attr {
+    Attr::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into())
+}
+
+/// Opening an event interrupts its CPU, which an isolated one should be spared.
+fn housekeeping_cpu(host: &Host) -> Result<u32> {
+    host.online_cpus()?
+        .without(&host.isolated_cpus())
+        .iter()
+        .next()
+        .context("every CPU is isolated")
+}
+
+/// Where the perf_event controller is: in a v1 hierarchy that names it, or else in the unified one.
+fn perf_hierarchy(mounts: &str) -> Option<&str> {
+    let find = |wanted: fn(&str, &str) -> bool| {
+        mounts.lines().find_map(|line| match *line.split(' ').collect::<Vec<_>>() {
+            [_, path, kind, options, ..] if wanted(kind, options) => Some(path),
+            _ => None,
+        })
+    };
+    find(|kind, options| kind == "cgroup" && options.split(',').any(|it| it == "perf_event"))
+        .or_else(|| find(|kind, _| kind == "cgroup2"))
+}

@@ -1,0 +1,48 @@
+//! How the kernel is built and the machine is set up.
+
+use std::fs::File;
+
+use ctxperf_core::export::duration_text;
+use ctxperf_core::host::Host;
+
+use super::finding::Finding;
+
+pub fn btf(host: &Host) -> Finding {
+    match File::open(host.path("sys/kernel/btf/vmlinux")) {
+        Ok(_) => Finding::works("the kernel describes its own types"),
+        Err(_) if !host.is_live() && !host.path("sys/kernel").exists() => Finding::not_saved(),
+        Err(error) => Finding::missing(
+            format!("`irq` and `stat --by context` need /sys/kernel/btf/vmlinux: {error}"),
+            "boot a kernel built with CONFIG_DEBUG_INFO_BTF",
+        ),
+    }
+}
+
+pub fn isolated_cpus(host: &Host) -> Finding {
+    let isolated = host.isolated_cpus();
+    if isolated.is_empty() {
+        return Finding::works("no CPU is isolated");
+    }
+    Finding::limited(
+        format!("ctxperf stays off CPUs {isolated}, but reading a counter there interrupts them"),
+        "measure time alone, without -e, or leave them out with -C",
+    )
+}
+
+pub fn steal_time(host: &Host) -> Finding {
+    let stolen = match host.steal_ns() {
+        Ok(per_cpu) => per_cpu.into_values().fold(0, u64::saturating_add),
+        Err(error) => return Finding::unknown(error),
+    };
+    if stolen > 0 {
+        let stolen = duration_text(stolen);
+        Finding::works(format!("the hypervisor reports it: {stolen} on all CPUs since boot"))
+    } else if host.is_virtual() {
+        Finding::limited(
+            "this VM has reported none, so any that there is inflates the context it falls in",
+            "check that the hypervisor offers it, and the kernel has CONFIG_PARAVIRT",
+        )
+    } else {
+        Finding::works("none is reported, and there is no sign of a hypervisor")
+    }
+}

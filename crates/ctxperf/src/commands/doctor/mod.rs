@@ -1,0 +1,80 @@
+//! `ctxperf doctor`: what works on this machine, and for the rest why not and what to do.
+
+mod access;
+mod events;
+mod finding;
+mod machine;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use ctxperf_core::host::Host;
+use ctxperf_core::model::{Column, Note, Report, Table, Unit};
+
+use self::finding::Finding;
+use crate::flags::OutputFlags;
+use crate::output;
+
+/// Tries one capability on a live host, or judges it by the files of a saved one.
+type Check = fn(&Host) -> Finding;
+
+/// The rows, under the names that scripts know them by.
+const CHECKS: &[(&str, Check)] = &[
+    ("privileges", access::privileges),
+    ("perf_event_paranoid", access::paranoia),
+    ("lockdown", access::lockdown),
+    ("btf", machine::btf),
+    ("tracefs", events::tracefs),
+    ("hardware_pmu", events::hardware_pmu),
+    ("msr_tsc", events::msr_tsc),
+    ("cgroups", events::cgroups),
+    ("isolated_cpus", machine::isolated_cpus),
+    ("steal_time", machine::steal_time),
+    ("descriptors", access::descriptors),
+];
+
+#[derive(Debug, clap::Args)]
+pub struct Doctor {
+    /// Examine the saved host in DIR, a tree with proc/ and sys/, in place of this one
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+impl Doctor {
+    pub fn run(self) -> Result<ExitCode> {
+        let host = self.root.map_or_else(Host::live, Host::at);
+        let sys = host.path("sys");
+        fs::read_dir(&sys).with_context(|| format!("cannot read {}", sys.display()))?;
+        output::print_once(&self.output, &examine(&host))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn examine(host: &Host) -> Report {
+    let columns = vec![
+        Column::new("capability", "CAPABILITY", Unit::Label),
+        Column::new("status", "STATUS", Unit::Label),
+        Column::for_programs("why", Unit::Prose),
+        Column::for_programs("advice", Unit::Prose),
+        Column::for_people("WHY, AND WHAT TO DO", Unit::Prose),
+    ];
+    let row = |&(name, check): &(&str, Check)| {
+        let Finding { status, why, advice } = check(host);
+        let both = advice.as_ref().map_or_else(|| why.clone(), |advice| format!("{why}; {advice}"));
+        vec![name.into(), status.into(), why.into(), advice.into(), both.into()]
+    };
+    let mut report =
+        Report::new("What works here", Table { columns, rows: CHECKS.iter().map(row).collect() });
+    if let Ok(release) = host.read("proc/sys/kernel/osrelease") {
+        report.facts.push((Column::new("kernel", "Linux", Unit::Label), release.trim().into()));
+    }
+    if !host.is_live() {
+        report.notes.push(Note::new("saved_host", "this is a saved host, so nothing was tried"));
+    }
+    report
+}
