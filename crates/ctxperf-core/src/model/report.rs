@@ -50,6 +50,7 @@ pub enum Layout {
     /// A line per row.
     Grid,
     /// A line per column, with the rows side by side: for few rows with many values.
+    /// A column with an empty heading continues the line before it.
     Transposed,
 }
 

@@ -45,9 +45,9 @@ impl Strip {
 }
 
 /// Whether `next` fits on the line beside `strips`.
-pub(super) fn has_room(strips: &[Strip], next: &Strip) -> bool {
-    let taken: usize = strips.iter().map(|strip| strip.full_width() + GAP).sum();
-    taken + next.full_width() <= LINE_WIDTH
+pub(super) fn has_room(strips: &[Strip], next: &[Strip]) -> bool {
+    let taken: usize = strips.iter().chain(next).map(|strip| strip.full_width() + GAP).sum();
+    taken <= LINE_WIDTH + GAP
 }
 
 pub(super) fn lay_out(strips: &[Strip]) -> String {

@@ -67,20 +67,27 @@ fn upright(table: &Table) -> String {
 
 /// A line per column. Rows that do not fit side by side continue in further blocks.
 fn transposed(table: &Table) -> String {
-    let lines = strips(table);
-    let strip = |position: usize, align| Strip {
-        align,
-        texts: lines.iter().filter_map(|line| line.texts.get(position).cloned()).collect(),
+    let columns = strips(table);
+    let lines: Vec<_> = columns.chunk_by(|_, next| next.texts[0].is_empty()).collect();
+    let strip = |position: usize, place: usize, align| {
+        let text = |line: &&[Strip]| line.get(place).map(|column| column.texts[position].clone());
+        Strip { align, texts: lines.iter().map(|line| text(line).unwrap_or_default()).collect() }
     };
+    let places = lines.iter().map(|line| line.len()).max().unwrap_or(0);
     let mut blocks = Vec::new();
-    let mut rows = (1..=table.rows.len()).map(|row| strip(row, Align::Right)).peekable();
-    while let Some(first) = rows.next() {
-        let mut block = vec![strip(0, Align::Left), first];
-        while let Some(next) = rows.next_if(|next| grid::has_room(&block, next)) {
-            block.push(next);
+    let mut block = Vec::new();
+    for row in 1..=table.rows.len() {
+        let mut next: Vec<_> = (0..places).map(|place| strip(row, place, Align::Right)).collect();
+        next.retain(|strip| strip.texts.iter().any(|text| !text.is_empty()));
+        if !block.is_empty() && !grid::has_room(&block, &next) {
+            blocks.push(grid::lay_out(&std::mem::take(&mut block)));
         }
-        blocks.push(grid::lay_out(&block));
+        if block.is_empty() {
+            block.push(strip(0, 0, Align::Left));
+        }
+        block.extend(next);
     }
+    blocks.extend((!block.is_empty()).then(|| grid::lay_out(&block)));
     if blocks.is_empty() { upright(table) } else { blocks.join("\n") }
 }
 
