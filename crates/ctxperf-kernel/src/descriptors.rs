@@ -26,6 +26,8 @@ pub fn reserve(more: usize) -> Result<(), TooFewDescriptors> {
     if current.is_none_or(|soft| soft >= needed) {
         return Ok(());
     }
-    setrlimit(Resource::Nofile, Rlimit { current: Some(needed), maximum })
+    // All the way, so that descriptors which nobody reserved find room too.
+    let current = maximum.max(Some(needed));
+    setrlimit(Resource::Nofile, Rlimit { current, maximum })
         .map_err(|_| TooFewDescriptors { needed, limit: maximum.unwrap_or(u64::MAX) })
 }

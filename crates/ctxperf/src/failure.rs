@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
+use ctxperf_core::event::EventError;
 use ctxperf_core::export::printable;
 
 const FAILED: u8 = 1;
@@ -65,6 +66,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         Some(CannotRun { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => NOT_FOUND,
         Some(_) => NOT_EXECUTABLE,
         None if error.is::<Usage>() => WRONG_CALL,
+        None if error.downcast_ref().is_some_and(EventError::is_wrong_call) => WRONG_CALL,
         None => FAILED,
     })
 }

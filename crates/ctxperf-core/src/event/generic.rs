@@ -96,6 +96,12 @@ impl Generic {
         plain.filter(|name| !matches!(name.as_str(), "dummy" | "bpf-output")).chain(caches)
     }
 
+    /// Its second name, if it has one.
+    pub(super) fn other_name(self) -> Option<&'static str> {
+        let mut names = HARDWARE.iter().chain(&SOFTWARE).filter_map(|names| names.get(1).copied());
+        names.find(|name| Self::named(name) == Some(self))
+    }
+
     /// Whether the kernel counts it by itself, without a PMU.
     pub fn is_software(self) -> bool {
         self.kind == abi::PERF_TYPE_SOFTWARE

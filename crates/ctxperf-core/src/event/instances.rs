@@ -5,7 +5,7 @@ use glob::Pattern;
 use crate::host::Pmu;
 
 /// A PMU's name without the number of its instance.
-pub(super) fn family(name: &str) -> &str {
+fn family(name: &str) -> &str {
     // Two hexadecimal digits are as likely to be a word, as in `cpum_cf`.
     let is_address =
         |suffix: &str| suffix.len() >= 3 && suffix.chars().all(|c| c.is_ascii_hexdigit());
@@ -16,6 +16,13 @@ pub(super) fn family(name: &str) -> &str {
             stem.strip_suffix('_').unwrap_or(stem)
         }
     }
+}
+
+/// What to call `pmu` together with its other instances, if it has any.
+pub(super) fn common_name<'a>(pmus: &[Pmu], pmu: &'a Pmu) -> &'a str {
+    let common = family(&pmu.name);
+    let instances = pmus.iter().filter(|other| family(&other.name) == common).count();
+    if instances > 1 && !pmu.is_core() { common } else { &pmu.name }
 }
 
 /// The PMU called exactly `pattern`, or else all that it matches as a family or a glob.

@@ -21,6 +21,8 @@ pub struct EventList {
     pub(super) host: Host,
     pub(super) events: Vec<Event>,
     pub(super) notes: Vec<Note>,
+    /// Nobody asked for these by name, so one that this CPU lacks may be dropped.
+    pub(super) are_defaults: bool,
 }
 
 impl EventList {
@@ -34,7 +36,8 @@ impl EventList {
         for list in lists {
             groups.extend(syntax::parse(list.as_ref())?);
         }
-        let mut list = Self { host: host.clone(), events: Vec::new(), notes: Vec::new() };
+        let mut list =
+            Self { host: host.clone(), events: Vec::new(), notes: Vec::new(), are_defaults: false };
         if groups.is_empty() {
             return Ok(list);
         }

@@ -2,8 +2,10 @@
 //!
 //! Planning reads only the files of a [`Host`](crate::host::Host), so it works on a saved one.
 
+mod catalog;
 mod dry_run;
 mod error;
+mod fallback;
 mod format;
 mod generic;
 mod instances;
@@ -18,9 +20,11 @@ mod syntax;
 mod terms;
 mod tracepoints;
 
+pub use catalog::{Catalog, Offer};
 pub use error::EventError;
 pub use generic::Generic;
 pub use list::{EventList, Guests};
+pub(crate) use open::Start;
 pub use per_cpu::PerCpuEvents;
 pub use plan::{Coverage, Encoding, Event};
 pub use refusal::Refusal;

@@ -1,4 +1,4 @@
-use ctxperf_kernel::perf_event::{Attr, abi};
+use ctxperf_kernel::perf_event::{Attr, Exclude, abi};
 
 use super::Generic;
 use super::modifiers::Modifiers;
@@ -19,6 +19,8 @@ pub struct Event {
     pub encodings: Vec<Encoding>,
     /// The value is a level, which must not be differenced.
     pub is_level: bool,
+    /// It counts on only some of a hybrid machine's kinds of core.
+    pub(crate) skips_some_cores: bool,
     /// Events with the same number count at the same times.
     pub(super) group: Option<usize>,
     pub(super) modifiers: Modifiers,
@@ -59,6 +61,7 @@ impl Event {
             generic,
             encodings,
             is_level: false,
+            skips_some_cores: false,
             group: None,
             modifiers: Modifiers::default(),
             fires_in_kernel: generic.is_some_and(Generic::is_scheduling),
@@ -73,6 +76,11 @@ impl Event {
     /// Whether it counts in hardware that CPUs share.
     pub fn is_shared(&self) -> bool {
         self.encodings.iter().any(|encoding| matches!(encoding.coverage, Coverage::Shared(_)))
+    }
+
+    /// Whether it counts all the time that a clock does: in every mode, on every core.
+    pub fn is_unfiltered(&self) -> bool {
+        !self.skips_some_cores && self.modifiers.exclude == Exclude::default()
     }
 
     /// Its column, within a row's `events`.

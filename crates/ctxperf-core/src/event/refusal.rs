@@ -1,4 +1,4 @@
-use ctxperf_kernel::perf_event::{Attr, Scope, abi};
+use ctxperf_kernel::perf_event::{Attr, PerfEvent, Scope, abi};
 use rustix::io::Errno;
 
 use super::{Encoding, EventList};
@@ -8,9 +8,11 @@ use super::{Encoding, EventList};
 #[error("cannot count `{text}`: {reason}")]
 pub struct Refusal {
     /// The event's position in its list.
-    pub(crate) event: usize,
-    pub(crate) errno: Errno,
-    pub(crate) reason: String,
+    pub(super) event: usize,
+    pub(super) errno: Errno,
+    pub(super) reason: String,
+    /// A task was denied, and might not be with the kernel left out.
+    pub(super) user_mode_may_do: bool,
     text: String,
     cpu_offline: bool,
 }
@@ -36,7 +38,13 @@ impl Refusal {
             _ => explain(attempt, errno),
         };
         let text = list.events[attempt.event].text.clone();
-        Self { event: attempt.event, errno, reason, text, cpu_offline }
+        let user_mode_may_do = errno == Errno::ACCESS && matches!(attempt.scope, Scope::Thread(_));
+        Self { event: attempt.event, errno, reason, user_mode_may_do, text, cpu_offline }
+    }
+
+    /// Whether the thread to count has exited.
+    pub fn is_task_gone(&self) -> bool {
+        self.errno == Errno::SRCH
     }
 
     /// Whether the CPU to count on is offline.
@@ -47,7 +55,7 @@ impl Refusal {
 
 fn is_offline(cpu: u32) -> bool {
     let dummy = Attr::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
-    let opened = ctxperf_kernel::perf_event::PerfEvent::open(&dummy, Scope::Cpu(cpu), None);
+    let opened = PerfEvent::open(&dummy, Scope::Cpu(cpu), None);
     opened.err() == Some(Errno::NODEV)
 }
 

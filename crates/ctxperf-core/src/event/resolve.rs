@@ -7,7 +7,7 @@ use ctxperf_kernel::perf_event::{Attr, abi};
 use ctxperf_kernel::tracefs::Tracefs;
 
 use super::error::suggest;
-use super::instances::{family, select};
+use super::instances::{common_name, select};
 use super::syntax::{Body, Spec};
 use super::terms::{self, Term};
 use super::{Coverage, Encoding, Event, EventError, Generic};
@@ -16,6 +16,14 @@ use crate::host::{Host, Pmu, PmuKind};
 /// Starts of the names that only some CPUs give to events.
 const MODEL_SPECIFIC: [&str; 8] =
     ["mem-loads", "mem-stores", "topdown-", "slots", "tx-", "el-", "cycles-t", "cycles-ct"];
+
+/// A host without hardware counters.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[error("{cause}; {cure}")]
+pub(super) struct NoPmu {
+    pub cause: &'static str,
+    cure: &'static str,
+}
 
 /// A host's events, read as they are needed.
 #[derive(Debug)]
@@ -59,15 +67,22 @@ impl<'a> Resolver<'a> {
     }
 
     /// Why hardware events cannot be counted, if they cannot.
-    pub(super) fn no_pmu(&self) -> Option<&'static str> {
+    pub(super) fn no_pmu(&self) -> Option<NoPmu> {
         self.cores().next().is_none().then(|| match self.host.is_virtual() {
-            true => "this VM has no PMU; try cpu-clock, or have its hypervisor expose one",
-            false => "this machine has no PMU that its kernel can use; try cpu-clock",
+            true => NoPmu {
+                cause: "this VM has no PMU",
+                cure: "try cpu-clock, or have its hypervisor expose one",
+            },
+            false => NoPmu {
+                cause: "this machine has no PMU that its kernel can use",
+                cure: "try cpu-clock",
+            },
         })
     }
 
     fn require_pmu(&self, text: &str) -> Result<(), EventError> {
-        self.no_pmu().map_or(Ok(()), |reason| Err(EventError::unavailable(text, reason)))
+        self.no_pmu()
+            .map_or(Ok(()), |reason| Err(EventError::unavailable(text, reason.to_string())))
     }
 
     pub(super) fn named(&self, name: &str, text: &str) -> Result<Event, EventError> {
@@ -91,8 +106,9 @@ impl<'a> Resolver<'a> {
         if !cores.is_empty() {
             return self.on_pmus(&cores, &terms, text);
         }
-        let first = family(&others.first().ok_or_else(|| self.unknown(name, text))?.name);
-        if let Some(other) = others.iter().map(|pmu| family(&pmu.name)).find(|it| *it != first) {
+        let mut families = others.iter().map(|pmu| common_name(&self.pmus, pmu));
+        let first = families.next().ok_or_else(|| self.unknown(name, text))?;
+        if let Some(other) = families.find(|it| *it != first) {
             let problem = format!("several PMUs have it; write {first}/{name}/ or {other}/{name}/");
             return Err(EventError::invalid(text, problem));
         }
@@ -101,7 +117,8 @@ impl<'a> Resolver<'a> {
 
     fn unknown(&self, name: &str, text: &str) -> EventError {
         if MODEL_SPECIFIC.iter().any(|start| name.starts_with(start)) {
-            let cure = self.no_pmu().unwrap_or("`ctxperf list` shows what is");
+            let cure =
+                self.no_pmu().map_or("`ctxperf list` shows what is".into(), |it| it.to_string());
             return EventError::unavailable(text, format!("it is not on this CPU; {cure}"));
         }
         if name == "duration_time" {
@@ -119,7 +136,7 @@ impl<'a> Resolver<'a> {
                 self.require_pmu(text)?;
             }
             let mut known: Vec<_> =
-                self.pmus.iter().map(|pmu| family(&pmu.name).to_owned()).collect();
+                self.pmus.iter().map(|pmu| common_name(&self.pmus, pmu).to_owned()).collect();
             known.dedup();
             let otherwise = format!("this machine has {}", known.join(", "));
             let cure = suggest(pattern, known, &otherwise);
@@ -150,7 +167,11 @@ impl<'a> Resolver<'a> {
                 }
             }
         }
-        sum.ok_or_else(|| complaint.unwrap_or_else(|| EventError::invalid(text, "no PMU has it")))
+        let unknown = || complaint.unwrap_or_else(|| EventError::invalid(text, "no PMU has it"));
+        let mut sum = sum.ok_or_else(unknown)?;
+        let cores = sum.encodings.iter().filter(|encoding| encoding.on_core).count();
+        sum.skips_some_cores = (1..self.cores().count()).contains(&cores);
+        Ok(sum)
     }
 
     fn on_pmu(&self, pmu: &Pmu, terms: &[Term<'_>], text: &str) -> Result<Event, EventError> {

@@ -136,7 +136,7 @@ fn named(head: &str, has_terms: bool) -> (Body<'_>, &str) {
         None if has_terms && !is_event(head) => (Body::Pmu(head), ""),
         None => (Body::Name(head), ""),
         Some((name, letters)) if Modifiers::resemble(letters) => (Body::Name(name), letters),
-        // Some tracepoint systems share a name with an event, as `node` and `branch` could.
+        // After an event's name, a plain word is likelier to be bad modifiers than a tracepoint.
         Some((name, letters)) if is_event(name) && !letters.contains(['_', '*']) => {
             (Body::Name(name), letters)
         }

@@ -1,5 +1,6 @@
 //! What `/proc` and `/sys` say about a machine: this one, or a saved copy.
 
+mod cgroups;
 mod cpus;
 mod interrupts;
 mod irq;

@@ -1,11 +1,17 @@
 //! The subcommands, one file each.
 
 mod doctor;
+mod list;
+mod stat;
 
 use std::process::ExitCode;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
+    /// Count events for a command, a process, a cgroup or the machine
+    Stat(stat::Stat),
+    /// Show this machine's events and interrupts
+    List(list::List),
     /// Say what works on this machine, and for the rest why not and what to do
     Doctor(doctor::Doctor),
 }
@@ -13,6 +19,8 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Stat(stat) => stat.run(),
+            Self::List(list) => list.run(),
             Self::Doctor(doctor) => doctor.run(),
         }
     }

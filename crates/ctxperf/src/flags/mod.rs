@@ -1,12 +1,16 @@
 //! Flags that several commands share, each set to be flattened into a command's own.
 
 pub mod duration;
+mod events;
+mod target;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use ctxperf_core::export::{Format, Separator};
+pub use events::EventFlags;
+pub use target::TargetFlags;
 
 // Where results go, and in which format.
 #[derive(Debug, clap::Args)]

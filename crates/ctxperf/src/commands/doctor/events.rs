@@ -44,18 +44,19 @@ pub fn msr_tsc(host: &Host) -> Finding {
 }
 
 pub fn cgroups(host: &Host) -> Finding {
-    let mounts = match host.read("proc/mounts") {
-        Ok(mounts) => mounts,
+    let mount = match host.perf_cgroup_mount() {
+        Ok(mount) => mount,
         Err(_) if !host.is_live() => return Finding::not_saved(),
         Err(error) => return Finding::unknown(error),
     };
-    let Some(root) = perf_hierarchy(&mounts) else {
+    let Some(mount) = mount else {
         return Finding::missing("`stat -G` needs a mounted cgroup hierarchy", "mount cgroup2");
     };
+    let root = mount.display();
     if !host.is_live() {
         return Finding::works(format!("the hierarchy is at {root}"));
     }
-    let (directory, cpu) = match (File::open(root), housekeeping_cpu(host)) {
+    let (directory, cpu) = match (File::open(&mount), housekeeping_cpu(host)) {
         (Ok(directory), Ok(cpu)) => (directory, cpu),
         _ => return Finding::missing(format!("{root} cannot be opened"), "run as root"),
     };
@@ -115,16 +116,4 @@ fn housekeeping_cpu(host: &Host) -> Result<u32> {
         .iter()
         .next()
         .context("every CPU is isolated")
-}
-
-/// Where the perf_event controller is: in a v1 hierarchy that names it, or else in the unified one.
-fn perf_hierarchy(mounts: &str) -> Option<&str> {
-    let find = |wanted: fn(&str, &str) -> bool| {
-        mounts.lines().find_map(|line| match *line.split(' ').collect::<Vec<_>>() {
-            [_, path, kind, options, ..] if wanted(kind, options) => Some(path),
-            _ => None,
-        })
-    };
-    find(|kind, options| kind == "cgroup" && options.split(',').any(|it| it == "perf_event"))
-        .or_else(|| find(|kind, _| kind == "cgroup2"))
 }

@@ -1,0 +1,145 @@
+//! From two snapshots to each row's amounts. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ctxperf_kernel::perf_event::Reading;
+
+use super::counters::Site;
+use super::{Request, Snapshot};
+use crate::count::{Amount, Cpus};
+use crate::event::{Coverage, Event};
+use crate::model::{CpuSet, Note};
+
+/// What tells one row from another.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key {
+    pub cgroup: Option<usize>,
+    pub cpu: Option<u32>,
+}
+
+/// What was counted in one interval or run.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tally {
+    pub(super) elapsed_ns: u64,
+    /// An amount per event.
+    pub(super) rows: BTreeMap<Key, Vec<Option<Amount>>>,
+    pub(super) notes: Vec<Note>,
+}
+
+/// Why an event that was opened has no value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Gap {
+    NeverScheduled,
+    Evicted,
+}
+
+/// One event's counters in one row, with what each added.
+type Parts = Vec<(Site, Option<Reading>)>;
+
+impl Tally {
+    pub(super) fn between(request: &Request, earlier: &Snapshot, later: &Snapshot) -> Self {
+        let events = request.events.events();
+        let mut parts: BTreeMap<Key, Vec<Parts>> = BTreeMap::new();
+        for (&site, readings) in &later.readings {
+            let cgroup = if let Site::Cgroup(cgroup, _) = site { Some(cgroup) } else { None };
+            let key = Key { cgroup, cpu: site.cpu().filter(|_| request.by_cpu) };
+            let row = parts.entry(key).or_insert_with(|| vec![Vec::new(); events.len()]);
+            let before = earlier.readings.get(&site).map_or(&[][..], Vec::as_slice);
+            for (position, &(event, now)) in readings.iter().enumerate() {
+                let then = before.get(position).map_or(Some(Reading::default()), |it| it.1);
+                let added = now.zip(then).map(|(now, then)| match events[event].is_level {
+                    true => Reading { value: now.value, enabled_ns: 1, running_ns: 1 },
+                    false => now.since(then),
+                });
+                row[event].push((site, added));
+            }
+        }
+
+        let mut gaps = BTreeSet::new();
+        let mut rows = BTreeMap::new();
+        for (key, row) in parts {
+            let amounts = events.iter().zip(&row).map(|(event, parts)| {
+                amount(event, parts).unwrap_or_else(|gap| {
+                    gaps.insert((gap, event.text.as_str()));
+                    None
+                })
+            });
+            rows.insert(key, amounts.collect());
+        }
+        let elapsed = later.taken.saturating_duration_since(earlier.taken).as_nanos();
+        let mut notes: Vec<_> = gaps.into_iter().map(|(gap, event)| gap.note(event)).collect();
+        notes.extend(hotplug_note(earlier, later));
+        Self { elapsed_ns: elapsed.try_into().unwrap_or(u64::MAX), rows, notes }
+    }
+}
+
+/// The sum of an event's counters, each scaled up to the time that it was meant to count.
+fn amount(event: &Event, parts: &Parts) -> Result<Option<Amount>, Gap> {
+    let mut by_cpu = Vec::new();
+    // A task's time is pooled, as the kernel pools its children's: a thread that ran too briefly
+    // to get a counter must not void the sum.
+    let mut tasks: Option<Reading> = None;
+    for counters in parts.chunk_by(|one, other| one.0 == other.0) {
+        let readings: Option<Vec<Reading>> = counters.iter().map(|counter| counter.1).collect();
+        let readings = readings.ok_or(Gap::Evicted)?;
+        match counters[0].0 {
+            // A CPU that was offline throughout has nothing to add.
+            Site::Cpu(_) | Site::Shared(_) => {
+                by_cpu.extend(readings.into_iter().filter(|reading| reading.enabled_ns > 0));
+            }
+            site => tasks = Some(tasks.unwrap_or_default() + of_task(event, site, &readings)),
+        }
+    }
+
+    let (mut value, mut total) = (0.0, None::<Reading>);
+    for reading in by_cpu.into_iter().chain(tasks) {
+        let Reading { enabled_ns, running_ns, .. } = reading;
+        if running_ns == 0 && enabled_ns > 0 {
+            return Err(Gap::NeverScheduled);
+        }
+        value += reading.value as f64 / counted(reading);
+        total = Some(total.unwrap_or_default() + reading);
+    }
+    Ok(total.map(|total| Amount { value: value.round() * event.scale, counted: counted(total) }))
+}
+
+fn counted(Reading { enabled_ns, running_ns, .. }: Reading) -> f64 {
+    if running_ns < enabled_ns { running_ns as f64 / enabled_ns as f64 } else { 1.0 }
+}
+
+/// On a hybrid machine a thread's counter for one kind of core waits while the thread is on
+/// another. That is not multiplexing, and scaling for it would invent events.
+fn of_task(event: &Event, site: Site, readings: &[Reading]) -> Reading {
+    let sum = readings.iter().fold(Reading::default(), |sum, &reading| sum + reading);
+    let is_hybrid = event.encodings.iter().any(|it| matches!(it.coverage, Coverage::Cores(_)));
+    let enabled_ns = match site {
+        Site::Thread(_) if event.skips_some_cores => sum.running_ns,
+        Site::Thread(_) if is_hybrid => readings.iter().map(|it| it.enabled_ns).max().unwrap_or(0),
+        _ => sum.enabled_ns,
+    };
+    Reading { enabled_ns, ..sum }
+}
+
+impl Gap {
+    fn note(self, event: &str) -> Note {
+        let (code, what) = match self {
+            Self::NeverScheduled => ("not_scheduled", "never got a hardware counter"),
+            Self::Evicted => ("pinned_evicted", "is pinned, and found no free hardware counter"),
+        };
+        let cure = "count fewer events, make groups smaller, or free the NMI watchdog's counter";
+        Note::new(code, format!("{event} {what}; {cure}"))
+    }
+}
+
+fn hotplug_note(earlier: &Snapshot, later: &Snapshot) -> Option<Note> {
+    let changed =
+        later.hotplugs.iter().filter(|(cpu, seen)| earlier.hotplugs.get(cpu) != Some(seen));
+    let changed: CpuSet = changed.map(|(&cpu, _)| cpu).collect();
+    (!changed.is_empty()).then(|| {
+        let message = format!(
+            "{} went offline or came online; counting resumes about 0.1 s after a CPU returns",
+            Cpus::Only(changed)
+        );
+        Note::new("cpu_hotplug", message)
+    })
+}

@@ -1,0 +1,183 @@
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::event::{EventError, EventList};
+use crate::host::{Host, HostError};
+use crate::model::CpuSet;
+
+/// What to count.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Target {
+    /// A paused child, from its `exec` on, with all that it starts.
+    Command(u32),
+    /// Every thread of these processes, with all that they go on to start.
+    Processes(Vec<u32>),
+    /// These threads alone.
+    Threads(Vec<u32>),
+    /// Each of these cgroups, with those below it, while it runs on the CPUs.
+    Cgroups(Vec<Cgroup>, Cpus),
+    /// All that runs on the CPUs.
+    Cpus(Cpus),
+}
+
+/// A choice of CPUs, which may be online or not.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Cpus {
+    /// Every CPU, those added later included.
+    All,
+    /// These.
+    Only(CpuSet),
+}
+
+/// A cgroup that existed when it was looked up.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cgroup {
+    /// What the user called it.
+    pub name: String,
+    /// Its directory.
+    pub path: PathBuf,
+}
+
+/// A target that is not there.
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    /// No live process has this id.
+    #[error("no process {0} is running; check the id with `ps`")]
+    NoProcess(u32),
+    /// No live thread has this id.
+    #[error("no thread {0} is running; check the id with `ps -L`")]
+    NoThread(u32),
+    /// There is no hierarchy to look for cgroups in.
+    #[error("no cgroup hierarchy is mounted; mount cgroup2")]
+    NoHierarchy,
+    /// The cgroup's directory cannot be opened.
+    #[error("cannot open cgroup {}: {cause}; name one as /proc/PID/cgroup does", path.display())]
+    NoCgroup {
+        /// The directory.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The host's files are unreadable.
+    #[error(transparent)]
+    Host(#[from] HostError),
+}
+
+impl Target {
+    /// The CPUs to count on, unless counters follow tasks.
+    pub fn cpus(&self) -> Option<&Cpus> {
+        match self {
+            Self::Cgroups(_, cpus) | Self::Cpus(cpus) => Some(cpus),
+            Self::Command(_) | Self::Processes(_) | Self::Threads(_) => None,
+        }
+    }
+
+    /// The threads that it has now; none, if it is CPUs or cgroups.
+    pub fn threads(&self, host: &Host) -> Result<BTreeSet<u32>, TargetError> {
+        match self {
+            Self::Command(pid) => Ok([*pid].into()),
+            Self::Processes(pids) => pids.iter().try_fold(BTreeSet::new(), |mut all, &pid| {
+                let entries = fs::read_dir(host.path(format!("proc/{pid}/task")));
+                let names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());
+                let tids = names.filter_map(|name| name.to_str()?.parse().ok());
+                let live: Vec<_> = tids.filter(|&tid| is_running(host, tid)).collect();
+                all.extend(&live);
+                if live.is_empty() { Err(TargetError::NoProcess(pid)) } else { Ok(all) }
+            }),
+            Self::Threads(tids) => tids
+                .iter()
+                .map(|&tid| is_running(host, tid).then_some(tid).ok_or(TargetError::NoThread(tid)))
+                .collect(),
+            Self::Cgroups(..) | Self::Cpus(_) => Ok(BTreeSet::new()),
+        }
+    }
+
+    /// Refuses an event that could count nothing of this target.
+    pub fn admit(&self, host: &Host, list: &EventList) -> Result<(), EventError> {
+        let Some(cpus) = self.cpus() else { return Ok(()) };
+        let cpus = cpus.online(host)?;
+        for event in list.events().iter().filter(|event| !event.encodings.is_empty()) {
+            if event.is_shared() && matches!(self, Self::Cgroups(..)) {
+                let problem = "it counts in shared hardware, which knows no cgroups; use -a";
+                return Err(EventError::invalid(&event.text, problem));
+            }
+            let covers = |cpu: &u32| event.encodings.iter().any(|it| it.coverage.includes(*cpu));
+            if !cpus.iter().any(|cpu| covers(&cpu)) {
+                let covered: CpuSet = host.online_cpus()?.iter().filter(covers).collect();
+                let problem = format!("its PMU is read only on CPUs {covered}; add one to -C");
+                return Err(EventError::invalid(&event.text, problem));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Display for Target {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut listed = |one, several, ids: &[u32]| {
+            let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
+            write!(out, "{} {}", if ids.len() == 1 { one } else { several }, ids.join(","))
+        };
+        match self {
+            Self::Processes(pids) => listed("process", "processes", pids),
+            Self::Threads(tids) => listed("thread", "threads", tids),
+            Self::Command(_) => out.write_str("the command"),
+            Self::Cgroups(_, cpus) => write!(out, "cgroups on {cpus}"),
+            Self::Cpus(cpus) => cpus.fmt(out),
+        }
+    }
+}
+
+/// A zombie keeps its directory, so its state has to be read.
+fn is_running(host: &Host, tid: u32) -> bool {
+    let stat = host.read(format!("proc/{tid}/task/{tid}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, state)| !state.starts_with(['Z', 'X']))
+}
+
+impl Cpus {
+    /// Those that are online now.
+    pub fn online(&self, host: &Host) -> Result<CpuSet, HostError> {
+        let online = host.online_cpus()?;
+        Ok(match self {
+            Self::All => online,
+            Self::Only(cpus) => online.intersection(cpus),
+        })
+    }
+}
+
+impl From<Option<CpuSet>> for Cpus {
+    fn from(cpus: Option<CpuSet>) -> Self {
+        cpus.map_or(Self::All, Self::Only)
+    }
+}
+
+impl std::fmt::Display for Cpus {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::All => out.write_str("all CPUs"),
+            Self::Only(cpus) if cpus.len() == 1 => write!(out, "CPU {cpus}"),
+            Self::Only(cpus) => write!(out, "CPUs {cpus}"),
+        }
+    }
+}
+
+impl Cgroup {
+    /// Looks up a name within the hierarchy, such as `system.slice`, or a directory's whole path.
+    pub fn find(host: &Host, name: &str) -> Result<Self, TargetError> {
+        let mount = host.perf_cgroup_mount()?.ok_or(TargetError::NoHierarchy)?;
+        let within = Path::new(name).strip_prefix(&mount).unwrap_or(Path::new(name));
+        let relative = |path: &Path| path.strip_prefix("/").unwrap_or(path).to_owned();
+        let path = host.path(relative(&mount).join(relative(within)));
+        let cgroup = Self { name: name.to_owned(), path };
+        cgroup.open().map(|_| cgroup)
+    }
+
+    /// Opens its directory, by which the kernel knows it.
+    pub fn open(&self) -> Result<File, TargetError> {
+        // The dot makes this fail for anything but a directory.
+        File::open(self.path.join("."))
+            .map_err(|cause| TargetError::NoCgroup { path: self.path.clone(), cause })
+    }
+}

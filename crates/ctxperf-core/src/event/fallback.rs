@@ -1,0 +1,85 @@
+//! Settling for less than was planned, and saying so.
+
+use ctxperf_kernel::perf_event::Exclude;
+use rustix::io::Errno;
+
+use super::resolve::Resolver;
+use super::{Event, EventError, EventList, Generic, Guests, Refusal};
+use crate::host::Host;
+
+const SOFTWARE: [&str; 3] = ["context-switches", "cpu-migrations", "page-faults"];
+const HARDWARE: [&str; 4] = ["cycles", "instructions", "branches", "branch-misses"];
+
+impl EventList {
+    /// The events that perf counts by default, after `clock`. Missing hardware is no error.
+    pub fn defaults(host: &Host, clock: &str, guests: Guests) -> Result<Self, EventError> {
+        let no_pmu = Resolver::new(host)?.no_pmu();
+        let hardware = if no_pmu.is_some() { &[][..] } else { &HARDWARE };
+        let mut list = Self::resolve(host, &[&[clock], &SOFTWARE[..], hardware].concat(), guests)?;
+        if let Some(reason) = no_pmu {
+            let absent = HARDWARE.map(|name| Event::new(name, Vec::new(), Generic::named(name)));
+            list.events.extend(absent);
+            list.note("no_pmu", format!("hardware events are not counted: {}", reason.cause));
+        }
+        list.are_defaults = true;
+        Ok(list)
+    }
+
+    /// Changes the list so that `refusal` will not recur, or fails with it.
+    pub(crate) fn give_way(&mut self, refusal: Refusal) -> Result<(), EventError> {
+        let event = &mut self.events[refusal.event];
+        let is_forbidden = matches!(refusal.errno, Errno::ACCESS | Errno::PERM);
+        let on_core = event.encodings.iter().any(|encoding| encoding.on_core);
+        if refusal.user_mode_may_do && can_leave_kernel(event) {
+            self.leave_kernel();
+        } else if self.are_defaults && on_core && !is_forbidden {
+            event.encodings.clear();
+            let message = format!("{} is not counted: {}", event.text, refusal.reason);
+            self.note("not_supported", message);
+        } else {
+            return Err(refusal.into());
+        }
+        if self.events.iter().all(|event| event.encodings.is_empty()) {
+            return Err(refusal.into());
+        }
+        Ok(())
+    }
+
+    /// Counts user mode alone, except where that would pass off "not seen" as 0.
+    fn leave_kernel(&mut self) {
+        const CURE: &str =
+            "run as root or with CAP_PERFMON, or set kernel.perf_event_paranoid to 1";
+        let (mut narrowed, mut lost) = (Vec::new(), Vec::new());
+        for event in self.events.iter_mut().filter(|event| can_leave_kernel(event)) {
+            let attrs = event.encodings.iter_mut().map(|encoding| &mut encoding.attr.exclude);
+            for exclude in attrs.chain([&mut event.modifiers.exclude]) {
+                *exclude = Exclude { kernel: true, hypervisor: true, ..*exclude };
+            }
+            if event.fires_in_kernel {
+                event.encodings.clear();
+                lost.push(event.text.clone());
+            } else if !event.is_clock() {
+                narrowed.push(event.text.clone());
+            }
+        }
+        if !narrowed.is_empty() {
+            let names = narrowed.join(", ");
+            self.note("user_only", format!("counted in user mode only: {names}; {CURE}"));
+        }
+        if !lost.is_empty() {
+            let names = lost.join(", ");
+            self.note(
+                "kernel_only",
+                format!("not counted, as only the kernel causes them: {names}; {CURE}"),
+            );
+        }
+    }
+}
+
+fn can_leave_kernel(event: &Event) -> bool {
+    let Event { modifiers, encodings, .. } = event;
+    !modifiers.names_modes
+        && !modifiers.exclude.kernel
+        && !encodings.is_empty()
+        && !encodings.iter().any(|encoding| encoding.is_blind_to_modes())
+}

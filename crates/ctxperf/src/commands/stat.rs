@@ -1,0 +1,149 @@
+//! `ctxperf stat`: counters for a command, a process, a cgroup or the machine.
+
+use std::num::NonZeroU32;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use ctxperf_core::count::stat::{self, Request, StatError};
+use ctxperf_core::count::{Cpus, Target};
+use ctxperf_core::event::EventList;
+use ctxperf_core::host::Host;
+use ctxperf_core::model::Note;
+
+use crate::failure::Usage;
+use crate::flags::{EventFlags, OutputFlags, RunFlags, TargetFlags};
+use crate::output;
+use crate::session::{End, Session};
+
+#[derive(Debug, clap::Args)]
+pub struct Stat {
+    #[command(flatten)]
+    events: EventFlags,
+
+    /// Give a row to each value of these keys
+    #[arg(long, value_name = "KEYS", value_delimiter = ',')]
+    by: Vec<Key>,
+
+    /// Run COMMAND this many times, and give the mean and the spread
+    #[arg(short, long, value_name = "N", help_heading = "Run")]
+    repeat: Option<NonZeroU32>,
+
+    #[command(flatten)]
+    target: TargetFlags,
+
+    #[command(flatten, next_help_heading = None)]
+    run: RunFlags,
+
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Key {
+    Cpu,
+}
+
+/// A call whose flags make sense together.
+#[derive(Debug)]
+struct Plan {
+    host: Host,
+    events: EventList,
+    /// `None` is COMMAND, which has no pid yet.
+    target: Option<Target>,
+    by_cpu: bool,
+    title: String,
+}
+
+impl Stat {
+    pub fn run(self) -> Result<ExitCode> {
+        let plan = self.plan()?;
+        if self.events.dry_run {
+            let cpus = plan.target.as_ref().and_then(Target::cpus);
+            let cpus = cpus.map(|cpus| cpus.online(&plan.host)).transpose()?;
+            output::print_once(&self.output, &plan.events.dry_run(cpus.as_ref()))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let session = Session::open(&self.output, &self.run)?.until_exit_of(self.target.tasks());
+        match self.repeat {
+            None => session.run(|command| plan.start(command)),
+            Some(runs) => repeat(session, &plan, runs),
+        }
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        let command = &self.run.command;
+        if self.repeat.is_some() && (command.is_empty() || self.run.interval.is_some()) {
+            bail!(Usage::new("-r repeats a COMMAND and reports once; give one, and no -I"));
+        }
+        let host = self.events.host()?;
+        let target = self.target.target(&host, self.events.cpus(&host)?)?;
+        let target = target.or(command.is_empty().then_some(Target::Cpus(Cpus::All)));
+        let on_cpus = target.as_ref().is_some_and(|target| target.cpus().is_some());
+        let by_cpu = self.by.contains(&Key::Cpu);
+        if by_cpu && !on_cpus {
+            bail!(Usage::new(
+                "a task's counters follow it across CPUs; use --by cpu with -a, -C or -G"
+            ));
+        }
+        let events = if self.events.events.is_empty() {
+            let clock = if on_cpus { "cpu-clock" } else { "task-clock" };
+            EventList::defaults(&host, clock, self.events.guests())?
+        } else {
+            self.events.resolve(&host)?
+        };
+        let subject = match &target {
+            Some(target) => target.admit(&host, &events).map(|()| target.to_string())?,
+            None => {
+                let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
+                format!("`{}`", words.join(" "))
+            }
+        };
+        Ok(Plan { host, events, target, by_cpu, title: format!("Counts for {subject}") })
+    }
+}
+
+impl Plan {
+    fn start(&self, command: Option<u32>) -> Result<stat::Stat> {
+        let target = self.target.clone().or(command.map(Target::Command));
+        let request = Request {
+            events: self.events.clone(),
+            target: target.unwrap_or(Target::Cpus(Cpus::All)),
+            by_cpu: self.by_cpu,
+            title: self.title.clone(),
+        };
+        stat::Stat::start(&self.host, request).map_err(|error| match error {
+            // Unwrapped, since its kind decides the exit status.
+            StatError::Event(error) => error.into(),
+            error => error.into(),
+        })
+    }
+}
+
+/// Exits as the first run that failed did.
+fn repeat(mut session: Session, plan: &Plan, runs: NonZeroU32) -> Result<ExitCode> {
+    let mut tallies = Vec::new();
+    let mut failures = Vec::new();
+    let (request, end, status) = loop {
+        let run = session.measure(|command| plan.start(command))?;
+        let is_whole = matches!(run.end, End::CommandExited | End::TimeUp);
+        // A run that was cut short would drag the mean down.
+        if is_whole || tallies.is_empty() {
+            tallies.push(run.measurement.tally(&run.earlier, &run.later));
+        }
+        failures.extend(Some(run.status).filter(|&status| is_whole && status != 0));
+        if !is_whole || tallies.len() >= runs.get() as usize {
+            break (run.measurement.request().clone(), run.end, run.status);
+        }
+    };
+    let mut report = request.report_repeats(&tallies);
+    if matches!(end, End::Interrupted(_) | End::TasksExited) {
+        let message = "a run was cut short; it is left out, unless it was the first";
+        report.notes.push(Note::new("runs_cut_short", message));
+    }
+    if !failures.is_empty() {
+        let message = format!("the command failed in {} of these runs", failures.len());
+        report.notes.push(Note::new("command_failed", message));
+    }
+    session.print(&report)?;
+    Ok(failures.first().copied().unwrap_or(status).into())
+}

@@ -1,0 +1,68 @@
+//! The flags that say what to count, on which CPUs and on which host.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use ctxperf_core::event::{EventList, Guests};
+use ctxperf_core::host::Host;
+use ctxperf_core::model::CpuSet;
+
+use crate::failure::Usage;
+
+#[derive(Debug, clap::Args)]
+pub struct EventFlags {
+    /// Count these events, in perf's syntax; `ctxperf list` shows them
+    #[arg(short = 'e', long = "event", value_name = "EVENTS")]
+    pub events: Vec<String>,
+
+    /// Measure only these CPUs, such as 0,2,4-7
+    #[arg(short = 'C', long = "cpu", value_name = "CPUS")]
+    pub cpus: Option<CpuSet>,
+
+    /// Count inside guests even where that keeps VMs from starting (KVM's mediated vPMU)
+    #[arg(long)]
+    force: bool,
+
+    /// Print the events that would be opened, and open none
+    #[arg(long)]
+    pub dry_run: bool,
+
+    /// With --dry-run, plan for the saved host in DIR, a tree with proc/ and sys/
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+}
+
+impl EventFlags {
+    pub fn host(&self) -> Result<Host> {
+        match &self.root {
+            None => Ok(Host::live()),
+            Some(root) if self.dry_run => Ok(Host::at(root)),
+            Some(_) => {
+                bail!(Usage::new("a saved host cannot be measured; add --dry-run to --root"))
+            }
+        }
+    }
+
+    /// The CPUs of `-C`. All of them exist, and at least one is online.
+    pub fn cpus(&self, host: &Host) -> Result<Option<CpuSet>> {
+        let Some(chosen) = &self.cpus else { return Ok(None) };
+        let online = host.online_cpus()?;
+        let unknown = chosen.without(&online).without(&host.possible_cpus().unwrap_or_default());
+        if !unknown.is_empty() {
+            bail!(Usage::new(format!("there is no CPU {unknown}; the online CPUs are {online}")));
+        }
+        if chosen.intersection(&online).is_empty() {
+            bail!(Usage::new(format!("-C names no online CPU; those are {online}")));
+        }
+        Ok(Some(chosen.clone()))
+    }
+
+    /// The events of `-e`, of which there may be none.
+    pub fn resolve(&self, host: &Host) -> Result<EventList> {
+        Ok(EventList::resolve(host, &self.events, self.guests())?)
+    }
+
+    pub fn guests(&self) -> Guests {
+        if self.force { Guests::Force } else { Guests::Protect }
+    }
+}
