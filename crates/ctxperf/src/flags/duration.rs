@@ -10,6 +10,8 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     if text.len() > LONGEST_TEXT {
         return Err(format!("write the duration in at most {LONGEST_TEXT} characters"));
     }
+    let zero = if text.starts_with('.') { "0" } else { "" };
+    let text = format!("{zero}{text}");
     // The micro sign and the Greek letter look alike, and keyboards produce either.
     match humantime::parse_duration(&text.replace(['\u{b5}', '\u{3bc}'], "u")) {
         Ok(Duration::ZERO) => Err("the duration must be above zero".into()),
@@ -41,7 +43,7 @@ mod tests {
     #[test]
     fn units_and_fractions_parse() {
         assert_eq!(parse("1.5s"), Ok(Duration::from_millis(1500)));
-        for text in ["100us", "100\u{b5}s", "100\u{3bc}s", "0.1ms"] {
+        for text in ["100us", "100\u{b5}s", "100\u{3bc}s", "0.1ms", ".1ms"] {
             assert_eq!(parse(text), Ok(Duration::from_micros(100)), "{text}");
         }
     }
