@@ -2,4 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
 
+mod doctor;
+mod output;
+mod session;
 mod workloads;

@@ -1,0 +1,86 @@
+//! Where results go.
+
+use std::fs;
+use std::os::unix::fs::{lchown, symlink};
+
+use ctxperf_tests::{ctxperf, measure_alone, needs};
+
+#[test]
+fn a_file_is_replaced_only_by_results() {
+    needs!(Root);
+    let _alone = measure_alone();
+    let directory = tempfile::tempdir().unwrap();
+    let (old, new) = (directory.path().join("old"), directory.path().join("new"));
+    let precious = "precious\n".repeat(1000);
+    fs::write(&old, &precious).unwrap();
+    for path in [&old, &new] {
+        let call = ctxperf("stat -e task-clock -o").arg(path);
+        call.arg("--").arg("no-such-command").run().refusal(127);
+    }
+    assert_eq!(fs::read_to_string(&old).unwrap(), precious);
+    assert!(!new.exists());
+
+    ctxperf("stat --json -e task-clock -o").arg(&old).workload("exit 0").run().exited(0);
+    serde_json::from_slice::<serde_json::Value>(&fs::read(&old).unwrap()).unwrap();
+}
+
+#[test]
+fn root_follows_only_its_own_links() {
+    needs!(Root);
+    let _alone = measure_alone();
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name| directory.path().join(name);
+    fs::write(path("target"), "precious").unwrap();
+    for (link, target) in [("theirs", "target"), ("their-directory", "."), ("relay", "theirs")] {
+        symlink(target, path(link)).unwrap();
+    }
+    for link in ["theirs", "their-directory"] {
+        lchown(path(link), Some(65534), None).unwrap();
+    }
+    for name in ["theirs", "their-directory/target", "relay"] {
+        let outcome = ctxperf("doctor -o").arg(path(name)).run();
+        assert!(outcome.refusal(1).contains("symbolic link of user 65534"), "{outcome}");
+    }
+    assert_eq!(fs::read_to_string(path("target")).unwrap(), "precious");
+
+    symlink("target", path("ours")).unwrap();
+    ctxperf("doctor -o").arg(path("ours")).run().exited(0);
+    assert!(fs::read_to_string(path("target")).unwrap().contains("privileges"));
+}
+
+#[test]
+fn stdout_has_several_names() {
+    needs!(Root);
+    let _alone = measure_alone();
+    for name in ["-", "/proc/self/fd/1"] {
+        let outcome = ctxperf("stat --json -e task-clock -o").arg(name).workload("exit 0").run();
+        assert!(outcome.report().is_object() && outcome.stderr.is_empty(), "{outcome}");
+    }
+}
+
+#[test]
+fn a_full_disk_is_a_failure() {
+    let outcome = ctxperf("doctor -o /dev/full").run();
+    assert!(outcome.refusal(1).contains("No space left"), "{outcome}");
+}
+
+#[test]
+fn csv_has_one_header_for_all_intervals() {
+    needs!(Root);
+    let _alone = measure_alone();
+    let outcome = ctxperf("stat -a -e cpu-clock -x ; -I 10 -d 50ms").run();
+    let mut reader =
+        csv::ReaderBuilder::new().delimiter(b';').from_reader(outcome.exited(0).stdout.as_bytes());
+    assert_eq!(&reader.headers().unwrap()[0], "end_ns");
+    let ends: Vec<u64> = reader.records().map(|it| it.unwrap()[0].parse().unwrap()).collect();
+    assert!(!ends.is_empty() && ends.is_sorted(), "{outcome}");
+}
+
+#[test]
+fn the_messages_of_csv_notes_go_to_stderr() {
+    let tree = tempfile::tempdir().unwrap();
+    fs::create_dir(tree.path().join("sys")).unwrap();
+    let outcome = ctxperf("doctor -x , --root").arg(tree.path()).run();
+    assert!(outcome.exited(0).stdout.ends_with(",saved_host\n"), "{outcome}");
+    assert!(outcome.stderr.starts_with("note: this is a saved host"), "{outcome}");
+}
