@@ -12,7 +12,7 @@ mod running;
 
 pub use call::{Call, ctxperf};
 pub use lock::measure_alone;
-pub use needs::{Need, corpus};
+pub use needs::{Need, cgroup_mount, corpus};
 pub use outcome::{Outcome, note_codes, number, rows};
 pub use programs::{ctxperf_path, workload, workload_path};
 pub use running::Running;

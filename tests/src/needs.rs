@@ -30,6 +30,12 @@ pub enum Need {
     Pmu,
     /// The event `msr/tsc/`.
     MsrTsc,
+    /// Hardware breakpoints.
+    Breakpoints,
+    /// A mounted cgroup hierarchy that perf events follow.
+    Cgroups,
+    /// `perf_event_paranoid` is 2, so that a user may count only their own user mode.
+    UserModeOnly,
     /// Two CPUs to run on.
     TwoCpus,
     /// `perf` on `PATH`.
@@ -43,6 +49,13 @@ pub enum Need {
 /// The directory that [`Need::Corpus`] stands for.
 pub fn corpus() -> PathBuf {
     env::var_os("CTXPERF_CORPUS").unwrap_or_default().into()
+}
+
+/// The directory that [`Need::Cgroups`] stands for.
+pub fn cgroup_mount() -> Option<PathBuf> {
+    let mounts = fs::read_to_string("/proc/mounts").ok()?;
+    let find = |word| mounts.lines().find(|line| line.split([' ', ',']).any(|it| it == word));
+    Some(find("perf_event").or_else(|| find("cgroup2"))?.split(' ').nth(1)?.into())
 }
 
 impl Need {
@@ -80,6 +93,15 @@ impl Need {
             Self::MsrTsc => (
                 exists("/sys/bus/event_source/devices/msr/events/tsc"),
                 "the machine has no msr/tsc/",
+            ),
+            Self::Breakpoints => (
+                exists("/sys/bus/event_source/devices/breakpoint"),
+                "the machine has no hardware breakpoints",
+            ),
+            Self::Cgroups => (cgroup_mount().is_some(), "no cgroup hierarchy is mounted"),
+            Self::UserModeOnly => (
+                fs::read("/proc/sys/kernel/perf_event_paranoid").is_ok_and(|level| level == b"2\n"),
+                "perf_event_paranoid is not 2",
             ),
             Self::TwoCpus => (
                 rustix::thread::sched_getaffinity(None).is_ok_and(|cpus| cpus.count() >= 2),

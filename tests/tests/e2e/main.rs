@@ -3,6 +3,9 @@
 #![allow(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
 
 mod doctor;
+mod list;
 mod output;
 mod session;
+mod stat;
+mod stat_limits;
 mod workloads;

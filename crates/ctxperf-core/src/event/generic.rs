@@ -54,6 +54,15 @@ const OPERATIONS: [&[&str]; 3] = [
 
 const RESULTS: [&[&str]; 2] = [&["refs", "Reference", "ops", "access"], &["misses", "miss"]];
 
+/// Starts of the names that only some CPUs give to events.
+const MODEL_SPECIFIC: [&str; 8] =
+    ["mem-loads", "mem-stores", "topdown-", "slots", "tx-", "el-", "cycles-t", "cycles-ct"];
+
+/// Whether `name` is a real event, though not on every CPU.
+pub(super) fn is_model_specific(name: &str) -> bool {
+    MODEL_SPECIFIC.iter().any(|start| name.starts_with(start))
+}
+
 impl Generic {
     /// `cycles`
     pub const CYCLES: Self = Self::hardware(abi::PERF_COUNT_HW_CPU_CYCLES);

@@ -18,6 +18,10 @@ mod refusal;
 mod resolve;
 mod syntax;
 mod terms;
+#[cfg(test)]
+pub(crate) mod test_hosts;
+#[cfg(test)]
+mod tests;
 mod tracepoints;
 
 pub use catalog::{Catalog, Offer};

@@ -7,15 +7,12 @@ use ctxperf_kernel::perf_event::{Attr, abi};
 use ctxperf_kernel::tracefs::Tracefs;
 
 use super::error::suggest;
+use super::generic::is_model_specific;
 use super::instances::{common_name, select};
 use super::syntax::{Body, Spec};
 use super::terms::{self, Term};
 use super::{Coverage, Encoding, Event, EventError, Generic};
 use crate::host::{Host, Pmu, PmuKind};
-
-/// Starts of the names that only some CPUs give to events.
-const MODEL_SPECIFIC: [&str; 8] =
-    ["mem-loads", "mem-stores", "topdown-", "slots", "tx-", "el-", "cycles-t", "cycles-ct"];
 
 /// A host without hardware counters.
 #[derive(Debug, Clone, Copy, thiserror::Error)]
@@ -116,7 +113,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn unknown(&self, name: &str, text: &str) -> EventError {
-        if MODEL_SPECIFIC.iter().any(|start| name.starts_with(start)) {
+        if is_model_specific(name) {
             let cure =
                 self.no_pmu().map_or("`ctxperf list` shows what is".into(), |it| it.to_string());
             return EventError::unavailable(text, format!("it is not on this CPU; {cure}"));
@@ -151,12 +148,12 @@ impl<'a> Resolver<'a> {
         for pmu in pmus {
             let event = match self.on_pmu(pmu, terms, text) {
                 Ok(event) => event,
+                Err(error @ EventError::Host(_)) => return Err(error),
                 // A glob may well catch PMUs of another kind.
-                Err(error) if error.is_wrong_call() => {
+                Err(error) => {
                     complaint.get_or_insert(error);
                     continue;
                 }
-                Err(error) => return Err(error),
             };
             match &mut sum {
                 None => sum = Some(event),

@@ -4,6 +4,7 @@ use ctxperf_kernel::perf_event::Attr;
 
 use super::error::suggest;
 use super::format::Field;
+use super::generic::is_model_specific;
 use super::{EventError, Generic};
 use crate::host::{Alias, Pmu};
 
@@ -120,6 +121,10 @@ fn store(pmu: &Pmu, term: Term<'_>, attr: &mut Attr, event: &str) -> Result<(), 
     let Term { name, value } = term;
     let wrong = |problem| EventError::invalid(event, problem);
     let Some(field) = field(pmu, name)? else {
+        if pmu.is_core() && is_model_specific(name) {
+            let reason = "it is not on this CPU; `ctxperf list` shows what is";
+            return Err(EventError::unavailable(event, reason));
+        }
         let terms = [pmu.term_names(), vec!["config".to_owned(), "name".to_owned()]].concat();
         let otherwise =
             format!("its terms are {}, and `ctxperf list` shows its events", terms.join(", "));

@@ -1,6 +1,7 @@
 //! Workloads whose effect on the kernel is known exactly, for tests and benchmarks.
 
 mod state;
+mod stores;
 mod switch;
 mod syscalls;
 mod udp;
@@ -41,6 +42,8 @@ enum Workload {
     Syscalls(syscalls::Syscalls),
     /// Pass a byte between two threads on one CPU, and print the time per context switch
     Switch(switch::Switch),
+    /// Print the address of a word, then store to it
+    Stores { count: u64 },
     /// Keep a CPU busy
     Spin {
         #[arg(value_parser = humantime::parse_duration)]
@@ -86,6 +89,7 @@ fn main() -> Result<ExitCode> {
         Workload::Udp(udp) => udp.run(gate)?,
         Workload::Syscalls(syscalls) => syscalls.run(gate)?,
         Workload::Switch(switch) => switch.run(gate)?,
+        Workload::Stores { count } => stores::run(count, gate)?,
         Workload::Spin { duration } => gate.pass().map(|()| spin(duration))?,
         Workload::Sleep { duration } => gate.pass().map(|()| std::thread::sleep(duration))?,
         Workload::Exit { code } => return gate.pass().map(|()| code.into()),
