@@ -112,6 +112,16 @@ fn a_cgroup_is_its_own_tasks_and_those_below_it() {
 }
 
 #[test]
+fn idle_time_does_not_pass_for_utilization() {
+    needs!(Root, Cgroups);
+    let _alone = measure_alone();
+    for target in ["-a", "-G /"] {
+        let report = ctxperf(&format!("stat --json -d 1ms {target}")).run().report();
+        assert_eq!(rows(&report)[0].get("cpus_utilized"), None, "{report}");
+    }
+}
+
+#[test]
 fn each_cpu_has_its_own_calls() {
     needs!(Tracefs, TwoCpus);
     let _alone = measure_alone();

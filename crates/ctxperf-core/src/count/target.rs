@@ -38,6 +38,8 @@ pub struct Cgroup {
     pub name: String,
     /// Its directory.
     pub path: PathBuf,
+    /// Whether it is the top of the hierarchy.
+    pub is_root: bool,
 }
 
 /// A target that is not there.
@@ -71,6 +73,15 @@ impl Target {
         match self {
             Self::Cgroups(_, cpus) | Self::Cpus(cpus) => Some(cpus),
             Self::Command(_) | Self::Processes(_) | Self::Threads(_) => None,
+        }
+    }
+
+    /// Whether its clocks run on while a CPU is idle. The idle task belongs to the root cgroup.
+    pub fn includes_idle(&self) -> bool {
+        match self {
+            Self::Cpus(_) => true,
+            Self::Cgroups(cgroups, _) => cgroups.iter().any(|cgroup| cgroup.is_root),
+            Self::Command(_) | Self::Processes(_) | Self::Threads(_) => false,
         }
     }
 
@@ -170,7 +181,8 @@ impl Cgroup {
         let within = Path::new(name).strip_prefix(&mount).unwrap_or(Path::new(name));
         let relative = |path: &Path| path.strip_prefix("/").unwrap_or(path).to_owned();
         let path = host.path(relative(&mount).join(relative(within)));
-        let cgroup = Self { name: name.to_owned(), path };
+        let is_root = path.canonicalize().ok() == host.path(relative(&mount)).canonicalize().ok();
+        let cgroup = Self { name: name.to_owned(), path, is_root };
         cgroup.open().map(|_| cgroup)
     }
 

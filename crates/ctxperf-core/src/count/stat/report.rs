@@ -127,9 +127,9 @@ impl Request {
             details.push((detail("counted", Unit::Share), mean.map(|mean| mean.counted).into()));
             details.extend(repeated.then(|| (detail("spread", Unit::Share), spread.into())));
         }
-        let metrics = match self.target {
-            Target::Cpus(_) => Metrics::of(&self.events),
-            _ => Metrics::of_tasks(&self.events),
+        let metrics = match self.target.includes_idle() {
+            true => Metrics::of(&self.events),
+            false => Metrics::of_tasks(&self.events),
         };
         let means: Vec<_> = summaries.iter().map(|it| it.map(|summary| summary.mean)).collect();
         row.extend(metrics.columns().zip(metrics.cells(&means, elapsed_ns)));
