@@ -4,6 +4,7 @@
 //! and `ctxperf-workload` unless they declare the need. Everything here panics to fail a test.
 
 mod call;
+mod kernel_counts;
 mod lock;
 mod needs;
 mod outcome;
@@ -11,6 +12,7 @@ mod programs;
 mod running;
 
 pub use call::{Call, ctxperf};
+pub use kernel_counts::KernelCounts;
 pub use lock::measure_alone;
 pub use needs::{Need, cgroup_mount, corpus};
 pub use outcome::{Outcome, note_codes, number, rows};

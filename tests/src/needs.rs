@@ -42,6 +42,12 @@ pub enum Need {
     Perf,
     /// `sh` on `PATH`; busybox's will do.
     Shell,
+    /// `ip`, `ethtool` and `unshare` on `PATH`.
+    NetTools,
+    /// Not `PREEMPT_RT`, where tasks preempt softirqs and threads run the timers.
+    NotRealtime,
+    /// A kernel that traces who sends an IPI, and where it arrives.
+    IpiSenders,
     /// Other people's files, in `CTXPERF_CORPUS`.
     Corpus,
 }
@@ -109,6 +115,19 @@ impl Need {
             ),
             Self::Perf => (crate::programs::on_path("perf").is_some(), "perf is not installed"),
             Self::Shell => (crate::programs::on_path("sh").is_some(), "there is no shell"),
+            Self::NetTools => (
+                ["ip", "ethtool", "unshare"]
+                    .iter()
+                    .all(|name| crate::programs::on_path(name).is_some()),
+                "iproute2, ethtool or util-linux is not installed",
+            ),
+            Self::NotRealtime => (
+                !rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT"),
+                "the kernel is PREEMPT_RT",
+            ),
+            Self::IpiSenders => {
+                (traces_ipi_senders(), "the kernel does not trace IPIs at both ends")
+            }
             Self::Corpus => (corpus().is_dir(), "CTXPERF_CORPUS names no directory"),
         };
         (!met).then_some(why)
@@ -121,4 +140,11 @@ fn has_core_pmu() -> bool {
     pmus.any(|pmu| {
         pmu.file_name() == "cpu" || pmu.file_name() == "cpum_cf" || pmu.path().join("cpus").exists()
     })
+}
+
+fn traces_ipi_senders() -> bool {
+    const TYPE: &[u8] = b"btf_trace_ipi_send_cpu\0";
+    let btf = || fs::read("/sys/kernel/btf/vmlinux").unwrap_or_default();
+    cfg!(target_arch = "aarch64")
+        || (cfg!(target_arch = "x86_64") && btf().windows(TYPE.len()).any(|name| name == TYPE))
 }

@@ -2,6 +2,7 @@
 //!
 //! Internal to ctxperf: any release may change any item.
 
+pub mod context;
 pub mod count;
 pub mod event;
 pub mod export;

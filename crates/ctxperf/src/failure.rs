@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
+use ctxperf_core::count::stack::StackError;
 use ctxperf_core::event::EventError;
 use ctxperf_core::export::printable;
 
@@ -67,8 +68,15 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         Some(_) => NOT_EXECUTABLE,
         None if error.is::<Usage>() => WRONG_CALL,
         None if error.downcast_ref().is_some_and(EventError::is_wrong_call) => WRONG_CALL,
+        None if is_wrong_call(error) => WRONG_CALL,
         None => FAILED,
     })
+}
+
+fn is_wrong_call(error: &anyhow::Error) -> bool {
+    error.is::<Usage>()
+        || error.downcast_ref().is_some_and(EventError::is_wrong_call)
+        || error.downcast_ref().is_some_and(StackError::is_wrong_call)
 }
 
 /// Reports a command line that did not parse, or that asked for help or the version.

@@ -8,4 +8,5 @@ mod output;
 mod session;
 mod stat;
 mod stat_limits;
+mod irq;
 mod workloads;

@@ -5,6 +5,10 @@ mod measurement;
 mod metrics;
 pub mod stat;
 mod target;
+pub mod contexts;
+pub mod irq;
+mod measurement;
+pub mod stack;
 
 pub use measurement::Measurement;
 pub use metrics::{Amount, Metrics};

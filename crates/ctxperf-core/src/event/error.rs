@@ -54,7 +54,7 @@ impl EventError {
 }
 
 /// The cure for an unknown name: the likeliest of `known`, if one is close, or else `otherwise`.
-pub(super) fn suggest(
+pub(crate) fn suggest(
     typed: &str,
     known: impl IntoIterator<Item = String>,
     otherwise: &str,

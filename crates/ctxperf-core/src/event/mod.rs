@@ -26,6 +26,7 @@ mod tracepoints;
 
 pub use catalog::{Catalog, Offer};
 pub use error::EventError;
+pub(crate) use error::suggest;
 pub use generic::Generic;
 pub use list::{EventList, Guests};
 pub(crate) use open::Start;

@@ -9,7 +9,7 @@ mod text;
 
 pub use csv::{Separator, SeparatorError};
 pub use escape::printable;
-pub use text::{duration_text, note_text};
+pub use text::note_text;
 
 use crate::model::Report;
 

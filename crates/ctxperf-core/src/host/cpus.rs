@@ -19,6 +19,19 @@ impl Host {
         listed("isolated").union(&listed("nohz_full"))
     }
 
+    /// Whether a CPU is online once any hotplug of it has finished, for which the kernel waits.
+    pub fn stays_online(&self, cpu: u32) -> bool {
+        // A CPU that cannot be taken offline has no such file.
+        !self
+            .read(format!("sys/devices/system/cpu/cpu{cpu}/online"))
+            .is_ok_and(|state| state.trim() == "0")
+    }
+
+    /// Whether the kernel is `PREEMPT_RT`, where softirqs can be preempted.
+    pub fn is_preempt_rt(&self) -> bool {
+        self.read("proc/sys/kernel/version").is_ok_and(|version| version.contains("PREEMPT_RT"))
+    }
+
     fn cpu_list(&self, name: &str) -> Result<CpuSet, HostError> {
         self.parse(format!("sys/devices/system/cpu/{name}"), str::parse)
     }

@@ -4,6 +4,18 @@ use super::Host;
 use crate::model::CpuSet;
 
 impl Host {
+    /// The numbers of the IRQs that exist, with or without a handler.
+    pub fn irq_numbers(&self) -> Vec<u32> {
+        let entries = ["sys/kernel/irq", "proc/irq"]
+            .iter()
+            .find_map(|tree| std::fs::read_dir(self.path(tree)).ok());
+        entries
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .collect()
+    }
+
     /// The CPUs that `irq` is delivered to, or `None` if it has been freed or has no CPU yet.
     ///
     /// A kernel that does not track this gives the CPUs that the IRQ may be delivered to.

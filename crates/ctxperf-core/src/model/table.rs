@@ -36,6 +36,12 @@ impl Column {
         Self { field: None, group: None, heading: Some(heading.into()), unit }
     }
 
+    /// Keeps the column out of text unless `wanted`.
+    #[must_use]
+    pub fn shown_if(self, wanted: bool) -> Self {
+        Self { heading: self.heading.filter(|_| wanted), ..self }
+    }
+
     /// Moves the field into the row's JSON object called `group`.
     #[must_use]
     pub fn within(self, group: &'static str) -> Self {

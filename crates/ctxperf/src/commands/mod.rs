@@ -3,6 +3,7 @@
 mod doctor;
 mod list;
 mod stat;
+mod irq;
 
 use std::process::ExitCode;
 
@@ -12,6 +13,8 @@ pub enum Command {
     Stat(stat::Stat),
     /// Show this machine's events and interrupts
     List(list::List),
+    /// Show what each interrupt handler costs, and whom it robs
+    Irq(irq::Irq),
     /// Say what works on this machine, and for the rest why not and what to do
     Doctor(doctor::Doctor),
 }
@@ -21,6 +24,7 @@ impl Command {
         match self {
             Self::Stat(stat) => stat.run(),
             Self::List(list) => list.run(),
+            Self::Irq(irq) => irq.run(),
             Self::Doctor(doctor) => doctor.run(),
         }
     }

@@ -88,9 +88,9 @@ impl Session {
         build: impl FnOnce(Option<u32>) -> Result<M>,
     ) -> Result<Run<M>> {
         let paused = PausedCommand::fork(&self.flags.command)?;
+        housekeeping::leave_isolated_cpus(&Host::live());
         let mut measurement = build(paused.as_ref().map(PausedCommand::pid))?;
         let mut tasks = Watch::new(&self.tasks)?;
-        housekeeping::leave_isolated_cpus(&Host::live());
         if paused.is_none() && self.flags.duration.is_none() && io::stderr().is_terminal() {
             failure::say("measuring; press Ctrl-C to end");
         }

@@ -1,5 +1,7 @@
 //! Workloads whose effect on the kernel is known exactly, for tests and benchmarks.
 
+mod fanout;
+mod ipi;
 mod state;
 mod stores;
 mod switch;
@@ -38,6 +40,10 @@ struct Cli {
 enum Workload {
     /// Send datagrams to itself over loopback: one NET_RX run each
     Udp(udp::Udp),
+    /// Broadcast datagrams to many sockets over loopback: one long NET_RX run each
+    Fanout(fanout::Fanout),
+    /// Send function-call IPIs to another CPU
+    Ipi(ipi::Ipi),
     /// Call getppid
     Syscalls(syscalls::Syscalls),
     /// Pass a byte between two threads on one CPU, and print the time per context switch
@@ -87,6 +93,8 @@ fn main() -> Result<ExitCode> {
     let gate = Gate { closed: cli.wait };
     match cli.workload {
         Workload::Udp(udp) => udp.run(gate)?,
+        Workload::Fanout(fanout) => fanout.run(gate)?,
+        Workload::Ipi(ipi) => ipi.run(gate)?,
         Workload::Syscalls(syscalls) => syscalls.run(gate)?,
         Workload::Switch(switch) => switch.run(gate)?,
         Workload::Stores { count } => stores::run(count, gate)?,

@@ -1,4 +1,5 @@
-use std::net::{Ipv4Addr, UdpSocket};
+use std::ffi::CString;
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -12,19 +13,33 @@ pub struct Udp {
     /// Print the time per datagram
     #[arg(long)]
     time: bool,
+
+    /// Only send, to this address in a network namespace of the caller's own
+    #[arg(long)]
+    to: Option<SocketAddr>,
+
+    /// Take a new name before each datagram
+    #[arg(long)]
+    rename: bool,
 }
 
 impl Udp {
     pub fn run(self, gate: Gate) -> Result<()> {
-        let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).context("is loopback up?")?;
-        socket.connect(socket.local_addr()?)?;
+        let source = if self.to.is_some() { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
+        let socket = UdpSocket::bind((source, 0)).context("is loopback up?")?;
+        socket.connect(self.to.map_or_else(|| socket.local_addr(), Ok)?)?;
         gate.pass()?;
         let start = Instant::now();
         let mut datagram = [0];
-        for _ in 0..self.count {
+        for sent in 0..self.count {
+            if self.rename {
+                rustix::thread::set_name(&CString::new(format!("sender{sent}"))?)?;
+            }
             // With one datagram in flight, no softirq run can serve two.
             socket.send(&datagram)?;
-            socket.recv(&mut datagram)?;
+            if self.to.is_none() {
+                socket.recv(&mut datagram)?;
+            }
         }
         if self.time {
             crate::print_cost(start.elapsed(), self.count, "datagram");

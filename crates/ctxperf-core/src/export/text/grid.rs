@@ -8,8 +8,8 @@ use super::{LINE_WIDTH, wrap};
 
 const GAP: usize = 2;
 
-/// In a grid that is too wide whatever its labels, those up to this width still line up.
-const ORDINARY_LABEL: usize = 40;
+/// Labels up to this width always line up, even if the grid is then too wide.
+const ORDINARY_LABEL: usize = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Align {
@@ -70,14 +70,12 @@ fn widths(strips: &[Strip]) -> Vec<usize> {
     let slack =
         |position: usize, strip: &Strip| widths[position].saturating_sub(strip.usual_width());
     labels.sort_by_key(|&(position, strip)| Reverse(slack(position, strip)));
-    let all_slack: usize = labels.iter().map(|&(position, strip)| slack(position, strip)).sum();
     let excess = |widths: &[usize]| {
         widths.iter().map(|width| width + GAP).sum::<usize>().saturating_sub(LINE_WIDTH + GAP)
     };
-    let floor = if excess(&widths) <= all_slack { 0 } else { ORDINARY_LABEL };
     for (position, strip) in labels {
         let room = widths[position].saturating_sub(excess(&widths));
-        let limit = room.max(strip.usual_width()).max(floor).min(widths[position]);
+        let limit = room.max(strip.usual_width()).max(ORDINARY_LABEL).min(widths[position]);
         widths[position] = strip.widths().filter(|&width| width <= limit).max().unwrap_or(0);
     }
     widths

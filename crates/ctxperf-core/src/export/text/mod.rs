@@ -5,8 +5,6 @@ mod grid;
 mod value;
 mod wrap;
 
-pub use value::duration_text;
-
 use self::grid::{Align, Strip};
 use super::printable;
 use crate::model::{Cell, Column, Layout, Note, Report, Table, Unit};

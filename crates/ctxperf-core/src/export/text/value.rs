@@ -1,7 +1,7 @@
 //! One value, as people read it.
 
 use crate::export::printable;
-use crate::model::{Cell, Table, Unit};
+use crate::model::{Cell, Table, Unit, duration_text, grouped};
 
 pub(super) fn text(cell: &Cell, unit: &Unit) -> String {
     match (cell, unit) {
@@ -18,25 +18,6 @@ pub(super) fn text(cell: &Cell, unit: &Unit) -> String {
         (Cell::Int(number), Unit::Share | Unit::Ratio) => real(*number as f64, unit),
         (Cell::Float(number), _) => real(*number, unit),
     }
-}
-
-/// A duration to three significant digits, such as `12.3 us`.
-pub fn duration_text(nanoseconds: u64) -> String {
-    if nanoseconds < 1000 {
-        return format!("{nanoseconds} ns");
-    }
-    let (mut value, mut unit) = (nanoseconds as f64 / 1e3, "us");
-    for larger in ["ms", "s"] {
-        if value >= 999.5 {
-            (value, unit) = (value / 1e3, larger);
-        }
-    }
-    let decimals = match value {
-        ..9.995 => 2,
-        ..99.95 => 1,
-        _ => 0,
-    };
-    format!("{} {unit}", grouped(&format!("{value:.decimals$}")))
 }
 
 fn real(number: f64, unit: &Unit) -> String {
@@ -68,18 +49,6 @@ fn named(number: &str, unit: &str) -> String {
     format!("{number} {}", printable(unit)).trim_end().to_owned()
 }
 
-/// Puts thousands separators in a decimal number.
-fn grouped(number: &str) -> String {
-    let mut text = number.to_owned();
-    let first_digit = usize::from(number.starts_with('-'));
-    let mut position = number.find('.').unwrap_or(number.len());
-    while position > first_digit + 3 {
-        position -= 3;
-        text.insert(position, ',');
-    }
-    text
-}
-
 /// Such as `eth0 80.0 us + NET_RX 41.0 us`.
 fn parts(table: &Table) -> String {
     let part = |row: &Vec<Cell>| {
@@ -96,15 +65,6 @@ fn parts(table: &Table) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn durations_keep_three_digits_across_units() {
-        let durations = [0, 999, 1000, 9_996, 999_499, 999_500, 12_345_678, 86_400_000_000_000];
-        assert_eq!(
-            durations.map(duration_text),
-            ["0 ns", "999 ns", "1.00 us", "10.0 us", "999 us", "1.00 ms", "12.3 ms", "86,400 s"]
-        );
-    }
 
     #[test]
     fn counts_are_exact_and_identifiers_are_plain() {

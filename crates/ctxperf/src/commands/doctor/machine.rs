@@ -2,8 +2,8 @@
 
 use std::fs::File;
 
-use ctxperf_core::export::duration_text;
 use ctxperf_core::host::Host;
+use ctxperf_core::model::duration_text;
 
 use super::finding::Finding;
 

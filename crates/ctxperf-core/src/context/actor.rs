@@ -1,0 +1,252 @@
+//! The handlers and tasks behind the identities that the hooks record.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+
+use ctxperf_kernel::bpf::abi::{Actor, ActorKind, PID_HIDDEN, Vector};
+use ctxperf_kernel::bpf::{BpfError, Probes};
+
+use super::{softirq, vector};
+use crate::model::text_from_bytes;
+
+/// The kinds of row in `irq`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HandlerKind {
+    /// A device's handler.
+    Hardirq,
+    /// One of the kernel's softirqs.
+    Softirq,
+    /// A timer, IPI or NMI.
+    Vector,
+    /// The thread of a device's handler.
+    Thread,
+}
+
+/// Something that serves interrupts.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Handler {
+    /// Its kind.
+    pub kind: HandlerKind,
+    /// The IRQ number of a device's handler or thread.
+    pub irq: Option<u32>,
+    /// Its name.
+    pub name: String,
+    /// From 1, which of the handlers with this name on a shared line it is.
+    pub instance: u32,
+}
+
+/// A thread, as the user's PID namespace shows it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Task {
+    /// Its process id: 0 for the idle task, and `None` outside the namespace.
+    pub pid: Option<u32>,
+    /// Its thread id, likewise.
+    pub tid: Option<u32>,
+    /// Its name at the time.
+    pub comm: String,
+}
+
+/// Who asked for a run.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    /// Another handler.
+    Handler(Handler),
+    /// A task.
+    Task(Task),
+    /// Several, whose shares cannot be told apart.
+    Mixed,
+    /// The request was not seen.
+    Unknown,
+}
+
+/// The devices' handlers seen so far, which keep their names after they are freed.
+#[derive(Debug, Default)]
+pub struct Names {
+    known: HashMap<Actor, Handler>,
+    /// The devices behind each name on a shared line, in the order in which they run.
+    sharers: HashMap<(u32, String), Vec<[u8; 16]>>,
+}
+
+impl Names {
+    /// Asks the kernel side for the name of each device handler that is new.
+    pub fn learn(
+        &mut self,
+        probes: &Probes,
+        actors: impl IntoIterator<Item = Actor>,
+    ) -> Result<(), BpfError> {
+        let is_device =
+            |actor: &Actor| matches!(actor.kind(), ActorKind::Hardirq | ActorKind::Thread);
+        let new: BTreeSet<Actor> = actors
+            .into_iter()
+            .filter(|actor| is_device(actor) && !self.known.contains_key(actor))
+            .collect();
+        let mut found: Vec<(Reverse<u64>, Actor, String)> = Vec::new();
+        for actor in new {
+            if let Some(name) = probes.name_of(&actor)? {
+                found.push((Reverse(name.sharers_left), actor, text_from_bytes(&name.text)));
+            }
+        }
+        found.sort();
+        for (Reverse(sharers_left), actor, name) in found {
+            self.add(actor, name, sharers_left > 0);
+        }
+        Ok(())
+    }
+
+    /// Outside shared lines the device is ignored, so a driver that is bound again keeps its row.
+    fn add(&mut self, actor: Actor, name: String, is_shared: bool) {
+        let sharers = self.sharers.entry((actor.number, name.clone())).or_default();
+        if is_shared && !sharers.contains(&actor.tag) {
+            sharers.push(actor.tag);
+        }
+        let instance =
+            (1..).zip(sharers).find(|(_, tag)| **tag == actor.tag).map_or(1, |(place, _)| place);
+        self.known.insert(actor, Handler { name, instance, ..unnamed_device(&actor) });
+    }
+
+    /// The handler that an actor stands for, if it is one.
+    pub fn handler(&self, actor: &Actor) -> Option<Handler> {
+        let plain = |kind: HandlerKind, name: &str| Handler {
+            kind,
+            irq: None,
+            name: name.to_owned(),
+            instance: 1,
+        };
+        match actor.kind() {
+            ActorKind::Hardirq | ActorKind::Thread => {
+                Some(self.known.get(actor).cloned().unwrap_or_else(|| unnamed_device(actor)))
+            }
+            ActorKind::Softirq => Some(match softirq::NAMES.get(actor.number as usize) {
+                Some(name) => plain(HandlerKind::Softirq, name),
+                None => plain(HandlerKind::Softirq, &actor.number.to_string()),
+            }),
+            ActorKind::Vector => {
+                Some(plain(HandlerKind::Vector, vector::name(Vector::from_raw(actor.number)?)))
+            }
+            _ => None,
+        }
+    }
+
+    /// The cause that an actor stands for; none where a run has no such thing.
+    pub fn cause(&self, actor: &Actor) -> Option<Cause> {
+        match actor.kind() {
+            ActorKind::Mixed => Some(Cause::Mixed),
+            ActorKind::Unknown => Some(Cause::Unknown),
+            ActorKind::Task => Task::of(actor).map(Cause::Task),
+            _ => self.handler(actor).map(Cause::Handler),
+        }
+    }
+}
+
+/// What is left of a handler whose name found no room in the kernel's table.
+fn unnamed_device(actor: &Actor) -> Handler {
+    let kind =
+        if actor.kind() == ActorKind::Thread { HandlerKind::Thread } else { HandlerKind::Hardirq };
+    Handler { kind, irq: Some(actor.number), name: "(unknown)".to_owned(), instance: 1 }
+}
+
+impl Task {
+    /// The task that an actor stands for, if it is one.
+    pub fn of(actor: &Actor) -> Option<Self> {
+        let visible = |id: u32| (id != PID_HIDDEN).then_some(id);
+        (actor.kind() == ActorKind::Task).then(|| Self {
+            pid: visible(actor.pid as u32),
+            tid: visible(actor.number),
+            comm: if actor.number == 0 {
+                "swapper".to_owned()
+            } else {
+                text_from_bytes(&actor.tag)
+            },
+        })
+    }
+}
+
+impl HandlerKind {
+    /// The word for it in every output.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hardirq => "hardirq",
+            Self::Softirq => "softirq",
+            Self::Vector => "vector",
+            Self::Thread => "thread",
+        }
+    }
+}
+
+impl Handler {
+    /// Its name, told apart from namesakes on its line.
+    pub fn distinct_name(&self) -> String {
+        if self.instance > 1 {
+            format!("{} #{}", self.name, self.instance)
+        } else {
+            self.name.clone()
+        }
+    }
+}
+
+impl fmt::Display for Handler {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.kind, self.irq) {
+            (HandlerKind::Thread, Some(irq)) => write!(out, "irq/{irq}-{}", self.distinct_name()),
+            (_, Some(irq)) => write!(out, "{} (irq {irq})", self.distinct_name()),
+            (_, None) => out.write_str(&self.name),
+        }
+    }
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.tid {
+            Some(0) => out.write_str("(idle)"),
+            Some(tid) => write!(out, "{} [{tid}]", self.comm),
+            None => write!(out, "{} [host]", self.comm),
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Handler(handler) => handler.fmt(out),
+            Self::Task(task) => task.fmt(out),
+            Self::Mixed => out.write_str("mixed"),
+            Self::Unknown => out.write_str("unknown"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn actor(kind: ActorKind, device: u8) -> Actor {
+        Actor { kind: kind as u32, number: 22, pid: 0, tag: [device; 16] }
+    }
+
+    fn shown(names: &Names, actor: Actor) -> String {
+        names.handler(&actor).unwrap().to_string()
+    }
+
+    #[test]
+    fn namesakes_on_a_shared_line_stay_apart_and_keep_their_threads() {
+        let mut names = Names::default();
+        names.add(actor(ActorKind::Hardirq, 9), "uio".into(), true);
+        names.add(actor(ActorKind::Hardirq, 4), "uio".into(), true);
+        names.add(actor(ActorKind::Thread, 4), "uio".into(), false);
+        assert_eq!(shown(&names, actor(ActorKind::Hardirq, 9)), "uio (irq 22)");
+        assert_eq!(shown(&names, actor(ActorKind::Hardirq, 4)), "uio #2 (irq 22)");
+        assert_eq!(shown(&names, actor(ActorKind::Thread, 4)), "irq/22-uio #2");
+    }
+
+    #[test]
+    fn a_driver_bound_again_keeps_its_row() {
+        let mut names = Names::default();
+        names.add(actor(ActorKind::Hardirq, 1), "nvme0q1".into(), false);
+        names.add(actor(ActorKind::Hardirq, 2), "nvme0q1".into(), false);
+        assert_eq!(
+            names.handler(&actor(ActorKind::Hardirq, 1)),
+            names.handler(&actor(ActorKind::Hardirq, 2))
+        );
+    }
+}

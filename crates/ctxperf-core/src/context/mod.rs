@@ -1,0 +1,17 @@
+//! The contexts that a CPU runs. Each file names the hooks and the rows of one.
+
+mod actor;
+pub mod hardirq;
+mod selector;
+pub mod softirq;
+pub mod task;
+pub mod vector;
+
+pub use actor::{Cause, Handler, HandlerKind, Names, Task};
+use ctxperf_kernel::bpf::Hook;
+pub use selector::{Selector, SelectorError};
+
+/// A hook whose program is named after its tracepoint.
+const fn hook(name: &'static str) -> Hook {
+    Hook { program: name, tracepoint: name }
+}

@@ -1,0 +1,14 @@
+//! Tasks: the idle one, IRQ threads, and those that a measurement follows.
+
+use ctxperf_kernel::bpf::Hook;
+
+use super::hook;
+
+/// Sees every change of task.
+pub const SWITCH_HOOK: Hook = hook("sched_switch");
+
+/// Follows a target's children.
+pub const FORK_HOOK: Hook = Hook { program: "task_fork", tracepoint: "sched_process_fork" };
+
+/// Starts following a command.
+pub const EXEC_HOOK: Hook = Hook { program: "task_exec", tracepoint: "sched_process_exec" };

@@ -1,0 +1,118 @@
+//! The table and notes of one interval.
+
+use std::collections::BTreeMap;
+
+use ctxperf_kernel::bpf::abi::{Level, Tenant};
+
+use super::{ContextMeasurement, ContextSnapshot, Subject};
+use crate::count::stack::{Usage, add_counter_columns, reading_since};
+use crate::model::{Column, Note, Report, Table, TableBuilder, Unit};
+
+/// A row's context, in the order shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Context {
+    Task,
+    Hardirq,
+    Softirq,
+    Idle,
+}
+
+/// The CPU, if rows are split by it, and the context.
+type Row = ((Option<u32>, Context), Usage);
+
+impl Context {
+    fn of(tenant: Tenant, level: Level) -> Self {
+        match level {
+            Level::Task if tenant == Tenant::Idle => Self::Idle,
+            Level::Task => Self::Task,
+            Level::Softirq => Self::Softirq,
+            Level::Hardirq | Level::Nmi => Self::Hardirq,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Task => "task",
+            Self::Hardirq => "hardirq",
+            Self::Softirq => "softirq",
+            Self::Idle => "idle",
+        }
+    }
+}
+
+impl ContextMeasurement {
+    pub(super) fn describe(&self, earlier: &ContextSnapshot, later: &ContextSnapshot) -> Report {
+        let rows = self.rows(earlier, later);
+        let mut report =
+            Report::new(&self.options.title, self.table(&rows)).with_row_group("events");
+        report.facts = vec![
+            (
+                Column::new("elapsed_ns", "elapsed", Unit::Nanoseconds),
+                later.at_ns.saturating_sub(earlier.at_ns).into(),
+            ),
+            (Column::for_programs("cpus", Unit::Label), self.stack.cpus().to_string().into()),
+            (
+                Column::for_programs("steal_ns", Unit::Nanoseconds),
+                later.health.steal_ns_since(&earlier.health).into(),
+            ),
+        ];
+        report.notes = vec![Note::new(
+            "lower_bound",
+            "hardirq and softirq are lower bounds: interrupt entry, acknowledgement and SMIs stay with whatever they interrupted",
+        )];
+        report.notes.extend(self.stack.standing_notes());
+        report.notes.extend(Usage::notes(
+            self.stack.events().list().events(),
+            rows.iter().map(|(_, usage)| usage),
+        ));
+        report.notes.extend(later.health.notes_since(&earlier.health));
+        report
+    }
+
+    fn rows(&self, earlier: &ContextSnapshot, later: &ContextSnapshot) -> Vec<Row> {
+        let tenants =
+            if self.options.subject == Subject::Cpus { Tenant::ALL } else { &[Tenant::Target] };
+        let mut rows: BTreeMap<(Option<u32>, Context), Usage> = BTreeMap::new();
+        for (cpu, (books, states)) in &later.cpus {
+            let before = earlier.cpus.get(cpu).map(|(books, _)| *books).unwrap_or_default();
+            for (&tenant, &level) in tenants
+                .iter()
+                .flat_map(|tenant| Level::ALL.iter().map(move |level| (tenant, level)))
+            {
+                let used = reading_since(
+                    &books[tenant as usize][level as usize],
+                    &before[tenant as usize][level as usize],
+                );
+                rows.entry((self.options.by_cpu.then_some(*cpu), Context::of(tenant, level)))
+                    .or_default()
+                    .add(&used, states);
+            }
+        }
+        rows.into_iter().collect()
+    }
+
+    fn table(&self, rows: &[Row]) -> Table {
+        let mut whole_ns: BTreeMap<Option<u32>, u64> = BTreeMap::new();
+        for ((cpu, _), usage) in rows {
+            *whole_ns.entry(*cpu).or_default() += usage.ns();
+        }
+        let mut table = TableBuilder::new(rows);
+        if self.options.by_cpu {
+            table.column(Column::new("cpu", "CPU", Unit::Label), |((cpu, _), _)| *cpu);
+        }
+        table.column(Column::new("context", "CONTEXT", Unit::Label), |((_, context), _)| {
+            context.name()
+        });
+        table.column(Column::new("time_ns", "TIME", Unit::Nanoseconds), |(_, usage)| usage.ns());
+        table.column(Column::new("share", "SHARE", Unit::Share), |((cpu, _), usage)| {
+            whole_ns.get(cpu).map(|&whole| usage.ns() as f64 / whole as f64)
+        });
+        add_counter_columns(
+            &mut table,
+            self.stack.events().list(),
+            |(_, usage)| usage,
+            |(_, usage), index| usage.count(index),
+        );
+        table.finish()
+    }
+}

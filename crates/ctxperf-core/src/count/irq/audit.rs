@@ -1,0 +1,96 @@
+//! Holding our count of softirqs against the kernel's, which shows hooks that it skipped silently.
+
+use std::collections::BTreeMap;
+
+use ctxperf_kernel::bpf::abi::{ActorKind, Tally};
+
+use super::sums::Sums;
+use crate::context::softirq;
+use crate::count::stack::ContextStack;
+use crate::host::Host;
+use crate::model::Note;
+
+/// The kernel counts a run as it begins, and we as it ends.
+const RUNS_UNDER_WAY: u64 = 1;
+
+/// For each CPU and softirq, our count and the kernel's on either side of it.
+#[derive(Debug, Default)]
+pub(super) struct Audit(BTreeMap<(u32, usize), Counts>);
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Counts {
+    kernel_before: u32,
+    ours: u64,
+    kernel_after: u32,
+}
+
+/// The runs that each CPU and softirq should have, in the kernel's 32 bits.
+pub(super) type ExpectedRuns = BTreeMap<(u32, usize), u32>;
+
+pub(super) fn expected_runs(host: &Host, stack: &mut ContextStack) -> ExpectedRuns {
+    let table = host.softirqs().unwrap_or_default();
+    let mut runs: ExpectedRuns = BTreeMap::new();
+    for cpu in stack.cpus().iter() {
+        let splits = stack.view(cpu).cpu.tallies[Tally::RunSplit as usize];
+        for (number, row) in table.rows.iter().enumerate() {
+            let extra = if number == softirq::NET_RX as usize { splits } else { 0 };
+            runs.insert((cpu, number), (row.count_on(cpu) + extra) as u32);
+        }
+    }
+    runs
+}
+
+impl Audit {
+    /// Takes the expected runs from before and after `sums` were read.
+    pub fn new(before: &ExpectedRuns, sums: &Sums, after: &ExpectedRuns) -> Self {
+        let both = before.iter().filter_map(|(key, &kernel_before)| {
+            Some((*key, Counts { kernel_before, ours: 0, kernel_after: *after.get(key)? }))
+        });
+        let mut counts: BTreeMap<(u32, usize), Counts> = both.collect();
+        for (key, sum) in sums.iter().filter(|(key, _)| key.handler.kind() == ActorKind::Softirq) {
+            counts
+                .entry((key.cpu as u32, key.handler.number as usize))
+                .and_modify(|counts| counts.ours += sum.runs);
+        }
+        Self(counts)
+    }
+
+    /// Tells of the runs since `earlier` that are certainly missing.
+    pub fn note_since(&self, earlier: &Self) -> Option<Note> {
+        let mut missing: BTreeMap<&str, u64> = BTreeMap::new();
+        for (key @ (_, number), now) in &self.0 {
+            let (Some(then), Some(name)) = (earlier.0.get(key), softirq::NAMES.get(*number)) else {
+                continue;
+            };
+            let by_kernel = u64::from(now.kernel_before.wrapping_sub(then.kernel_after));
+            let unseen =
+                by_kernel.saturating_sub(now.ours.saturating_sub(then.ours) + RUNS_UNDER_WAY);
+            if unseen > 0 {
+                *missing.entry(name).or_default() += unseen;
+            }
+        }
+        let list: Vec<String> =
+            missing.iter().map(|(name, runs)| format!("{runs} {name}")).collect();
+        let message = format!(
+            "/proc/softirqs counts runs for which the kernel ran no hook ({}); other rows may lack runs too",
+            list.join(", ")
+        );
+        (!list.is_empty()).then(|| Note::new("unseen_runs", message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn audit(kernel_before: u32, ours: u64, kernel_after: u32) -> Audit {
+        Audit([((0, 3), Counts { kernel_before, ours, kernel_after })].into())
+    }
+
+    #[test]
+    fn only_runs_that_are_certainly_missing_are_told() {
+        let start = audit(u32::MAX - 20, 0, u32::MAX - 9);
+        assert_eq!(audit(90, 99, 95).note_since(&start), None);
+        assert!(audit(90, 60, 95).note_since(&start).unwrap().message.contains("(39 NET_RX)"));
+    }
+}

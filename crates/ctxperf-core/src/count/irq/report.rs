@@ -1,0 +1,209 @@
+//! The table, facts and notes of one interval.
+
+use ctxperf_kernel::bpf::abi::Tally;
+
+use super::rows::{self, Row, Totals};
+use super::{IrqMeasurement, IrqSnapshot, columns};
+use crate::count::stack::{ProbeCost, Usage, add_counter_columns};
+use crate::model::{Cell, Column, Note, Report, Table, TableBuilder, Unit};
+
+impl IrqMeasurement {
+    pub(super) fn describe(&self, earlier: &IrqSnapshot, later: &IrqSnapshot) -> Report {
+        let elapsed_ns = later.at_ns.saturating_sub(earlier.at_ns);
+        let mut rows = rows::between(earlier, later, &self.names, &self.options);
+        if self.options.subtract_probe {
+            rows.sort_by_key(|(_, totals)| std::cmp::Reverse(self.time_ns(totals)));
+        }
+        let cpus = self.stack.cpus();
+        let title = format!("Interrupts on CPU{} {cpus}", if cpus.len() == 1 { "" } else { "s" });
+        let mut report = Report::new(title, self.table(&rows, elapsed_ns)).with_row_group("events");
+
+        let nmi_ns = self.times_nmis.then(|| rows::nmi_ns(earlier, later));
+        let time = |field: &str, heading: &str| Column::new(field, heading, Unit::Nanoseconds);
+        report.facts = vec![
+            (time("elapsed_ns", "elapsed"), elapsed_ns.into()),
+            (Column::for_programs("cpus", Unit::Label), cpus.to_string().into()),
+            (Column::for_programs("nmi_ns", Unit::Nanoseconds), nmi_ns.into()),
+            (
+                Column::for_programs("steal_ns", Unit::Nanoseconds),
+                later.health.steal_ns_since(&earlier.health).into(),
+            ),
+            (
+                time("probe_ns", "probe cost per run"),
+                self.probe_cost().map(|cost| cost.total_ns).into(),
+            ),
+            (
+                Column::for_programs("probe_inside_ns", Unit::Nanoseconds),
+                self.probe_cost().map(|cost| cost.inside_ns).into(),
+            ),
+            (
+                Column::for_programs("probe_subtracted", Unit::Label),
+                self.options.subtract_probe.into(),
+            ),
+        ];
+        let events = self.stack.events().list().events();
+        report.facts.extend(events.iter().enumerate().map(|(index, event)| {
+            let inside = self.probe_cost().and_then(|cost| cost.inside_counts[index]);
+            (
+                Column::for_programs(&event.text, Unit::Ratio).within("probe_inside_events"),
+                inside.map(|count| count * event.scale).into(),
+            )
+        }));
+
+        report.notes = self.notes(earlier, later, &rows);
+        if let Some(log) = &self.stall_log {
+            let lost = later.health.tally_since(&earlier.health, Tally::StallDropped);
+            log.describe(&later.stalls, lost, &self.names, self.stack.clock(), &mut report);
+        }
+        report
+    }
+
+    fn table(&self, rows: &[Row], elapsed_ns: u64) -> Table {
+        let options = &self.options;
+        let time = |field: &str, heading: &str| Column::new(field, heading, Unit::Nanoseconds);
+        let percentile =
+            |totals: &Totals, percent: u64| totals.histogram.percentile(percent, totals.max_ns?);
+        let mut table = TableBuilder::new(rows);
+        if options.by_cpu {
+            table.column(Column::new("cpu", "CPU", Unit::Label), |(subject, _)| subject.cpu);
+        }
+        columns::handler(&mut table, |(subject, _)| &subject.handler);
+        if options.by_victim {
+            columns::victim(&mut table, |(subject, _)| subject.victim.as_ref());
+        }
+        if options.by_cause {
+            columns::cause(&mut table, |(subject, _)| subject.cause.as_ref());
+        }
+        table.column(Column::new("count", "COUNT", Unit::Count), |(_, totals)| totals.runs);
+        let any_unhandled = rows.iter().any(|(_, totals)| totals.unhandled > 0);
+        table.column(
+            Column::new("unhandled", "NOT MINE", Unit::Count).shown_if(any_unhandled),
+            |(_, totals)| totals.unhandled,
+        );
+        table.column(time("time_ns", "TIME"), |(_, totals)| self.time_ns(totals));
+        table.column(Column::new("cpu_share", "%CPU", Unit::Share), |(_, totals)| {
+            self.time_ns(totals) as f64 / elapsed_ns as f64
+        });
+        table.column(time("p50_ns", "P50"), |(_, totals)| percentile(totals, 50));
+        table.column(time("p99_ns", "P99"), |(_, totals)| percentile(totals, 99));
+        table.column(time("max_ns", "MAX"), |(_, totals)| totals.max_ns);
+        add_counter_columns(
+            &mut table,
+            self.stack.events().list(),
+            |(_, totals)| &totals.usage,
+            |(_, totals), index| self.count(totals, index),
+        );
+        // Whatever the user adds takes the affinity's room on the line.
+        let has_room = !(options.by_victim || options.by_cause || self.stack.has_counters());
+        table.column(
+            Column::new("affinity", "AFFINITY", Unit::Label).shown_if(has_room),
+            |(subject, _)| {
+                subject
+                    .handler
+                    .irq
+                    .and_then(|irq| self.affinities.get(&irq))
+                    .map(ToString::to_string)
+            },
+        );
+        if options.histograms {
+            table.column(time("histogram", "HISTOGRAM"), |(_, totals)| {
+                Cell::Histogram(totals.histogram.buckets(totals.max_ns.unwrap_or(0)))
+            });
+        }
+        table.finish()
+    }
+
+    fn subtracted(&self) -> Option<&ProbeCost> {
+        self.probe_cost().filter(|_| self.options.subtract_probe)
+    }
+
+    fn time_ns(&self, totals: &Totals) -> u64 {
+        let probe_ns =
+            self.subtracted().map_or(0, |cost| cost.inside_ns.saturating_mul(totals.probed_runs));
+        totals.usage.ns().saturating_sub(probe_ns)
+    }
+
+    fn count(&self, totals: &Totals, index: usize) -> Option<u64> {
+        let per_run = self.subtracted().map_or(Some(0.0), |cost| cost.inside_counts[index])?;
+        Some(
+            totals
+                .usage
+                .count(index)?
+                .saturating_sub((per_run * totals.probed_runs as f64).round() as u64),
+        )
+    }
+
+    fn notes(&self, earlier: &IrqSnapshot, later: &IrqSnapshot, rows: &[Row]) -> Vec<Note> {
+        let events = self.stack.events().list().events();
+        let mut notes = vec![
+            Note::new(
+                "lower_bound",
+                "costs are lower bounds: the hooks cannot see interrupt entry, acknowledgement or SMIs",
+            ),
+            self.probe_note(),
+        ];
+        notes.extend(self.stack.standing_notes());
+        notes.extend(Usage::notes(events, rows.iter().map(|(_, totals)| &totals.usage)));
+        notes.extend(later.health.notes_since(&earlier.health));
+        notes.extend(later.audit.note_since(&earlier.audit));
+        notes.extend(later.unhooked.note_since(&earlier.unhooked));
+        for (index, event) in events.iter().enumerate() {
+            if self.subtracted().is_some_and(|cost| cost.inside_counts[index].is_none()) {
+                let message = format!(
+                    "the probe's share of {} could not be measured, so it has no values; leave out --subtract-probe",
+                    event.text
+                );
+                notes.push(Note::new("probe_unmeasured", message));
+            }
+        }
+        if self.options.by_cause {
+            notes.extend(
+                self.cause_notes(later.health.tally_since(&earlier.health, Tally::RunSplit)),
+            );
+        }
+        notes
+    }
+
+    fn probe_note(&self) -> Note {
+        match &self.probe {
+            Err(reason) => Note::new(
+                "probe_unmeasured",
+                format!(
+                    "each run's time includes some of the probe's own, which could not be measured: {reason}"
+                ),
+            ),
+            Ok(cost) if self.options.subtract_probe => Note::new(
+                "probe_subtracted",
+                format!(
+                    "the probe's own {} ns, and its share of each counter, are taken off each run",
+                    cost.inside_ns
+                ),
+            ),
+            Ok(cost) => Note::new(
+                "probe_included",
+                format!(
+                    "each run's time includes {} ns of the probe's own; --subtract-probe takes it off",
+                    cost.inside_ns
+                ),
+            ),
+        }
+    }
+
+    fn cause_notes(&self, splits: u64) -> impl Iterator<Item = Note> {
+        let split = (splits > 0).then(|| {
+            let message = format!("a NET_RX run counts once for each cause whose queues it served, which adds {splits} to its count");
+            Note::new("runs_split", message)
+        });
+        let unsplit = (!self.stack.splits_net_rx()).then(|| {
+            let message = "this kernel's BTF does not locate its receive queues, so a NET_RX run goes whole to whoever raised it, or to `mixed`";
+            Note::new("runs_not_split", message)
+        });
+        let senders = (!self.traces_senders).then(|| {
+            Note::new(
+                "senders_unknown",
+                "this kernel does not trace who sends an IPI; Linux 6.4 does",
+            )
+        });
+        [split, unsplit, senders].into_iter().flatten()
+    }
+}

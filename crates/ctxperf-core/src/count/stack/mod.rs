@@ -1,0 +1,293 @@
+//! The per-CPU context stack in the kernel: starting it, following hotplug, and reading it.
+//!
+//! Every measurement that tells contexts apart is built on this one.
+
+mod calibrate;
+mod clock;
+mod health;
+mod open_frames;
+mod usage;
+
+use std::collections::BTreeMap;
+use std::os::fd::AsFd;
+
+use ctxperf_kernel::bpf::abi::{self, MAX_COUNTERS, Stack};
+use ctxperf_kernel::bpf::{
+    Attached, Blueprint, BpfError, Capacities, CpuView, Hook, KernelBtf, Probes,
+};
+use ctxperf_kernel::perf_event::PerfEvent;
+
+pub use self::calibrate::ProbeCost;
+pub use self::clock::KernelClock;
+pub use self::health::Health;
+pub use self::open_frames::{latest_reading, open_shares};
+pub use self::usage::{
+    CounterState, CounterStates, Usage, add_counter_columns, add_reading, reading_since,
+};
+use crate::context::SelectorError;
+use crate::event::{EventError, PerCpuEvents};
+use crate::host::{Host, HostError};
+use crate::model::CpuSet;
+
+/// Pauses a CPU as it starts to go offline.
+const HOTPLUG_HOOK: Hook = Hook { program: "cpu_leaving", tracepoint: "cpuhp_enter" };
+
+/// Why contexts cannot be measured.
+#[derive(Debug, thiserror::Error)]
+pub enum StackError {
+    /// BPF is unavailable or failed.
+    #[error(transparent)]
+    Bpf(#[from] BpfError),
+    /// An event cannot be counted.
+    #[error(transparent)]
+    Event(#[from] EventError),
+    /// `/proc` or `/sys` is unreadable.
+    #[error(transparent)]
+    Host(#[from] HostError),
+    /// `--irq` matches nothing.
+    #[error(transparent)]
+    Selector(#[from] SelectorError),
+    /// The request is past a limit of the hooks.
+    #[error("{0}")]
+    TooMuch(String),
+    /// `--subtract-probe` has nothing to subtract.
+    #[error("cannot measure the probe's own cost: {0}; leave out --subtract-probe")]
+    Uncalibrated(String),
+}
+
+impl StackError {
+    /// Whether the command line is at fault, rather than the machine or our privileges.
+    pub fn is_wrong_call(&self) -> bool {
+        match self {
+            Self::Event(error) => error.is_wrong_call(),
+            Self::Selector(_) | Self::TooMuch(_) => true,
+            Self::Bpf(_) | Self::Host(_) | Self::Uncalibrated(_) => false,
+        }
+    }
+}
+
+/// What a measurement wants of the stack.
+#[derive(Debug)]
+pub struct Request {
+    /// The modes. The stack fills in what depends on the machine and the events.
+    pub config: abi::Config,
+    /// The hooks to attach.
+    pub hooks: Vec<Hook>,
+    /// The counters to read at each of them.
+    pub events: PerCpuEvents,
+    /// The CPUs to measure; `None` is all, also those that come online later.
+    pub cpus: Option<CpuSet>,
+    /// The process or thread ids to follow.
+    pub targets: Vec<u32>,
+    /// Whether [`ContextStack::calibrate`] will be called.
+    pub calibrates: bool,
+}
+
+/// The hooks, attached, with each measured CPU's counters.
+#[derive(Debug)]
+pub struct ContextStack {
+    _attached: Attached,
+    probes: Probes,
+    host: Host,
+    events: PerCpuEvents,
+    clock: KernelClock,
+    cpus: BTreeMap<u32, MeasuredCpu>,
+    /// The entry after the last CPU's, on which calibration runs.
+    spare_entry: u32,
+    /// Counters and open task frames do not survive hotplug; mere times of handlers do.
+    pauses_for_hotplug: bool,
+    unsettled_views: u64,
+}
+
+#[derive(Debug, Default)]
+struct MeasuredCpu {
+    counters: Vec<Option<PerfEvent>>,
+    starts: u64,
+    splits_net_rx: bool,
+}
+
+impl ContextStack {
+    /// Loads and attaches the hooks. They do nothing until [`Self::start_cpus`].
+    pub fn attach(host: &Host, kernel: &KernelBtf, request: Request) -> Result<Self, StackError> {
+        let Request { mut config, mut hooks, events, cpus, targets, calibrates } = request;
+        let counters = events.list().events().len();
+        if counters > MAX_COUNTERS {
+            return Err(StackError::TooMuch(format!(
+                "{counters} events are too many: each is read at every change of context, so the \
+                 limit is {MAX_COUNTERS}; split them over several runs"
+            )));
+        }
+        if let Some(absent) = hooks.iter().find(|hook| !kernel.has_tracepoint(hook.tracepoint)) {
+            return Err(BpfError::NoTracepoint(absent.tracepoint).into());
+        }
+        let possible = host.possible_cpus()?;
+        let cpu_count = possible.iter().next_back().map_or(1, |last| last + 1);
+        config.counters = counters as u64;
+        config.softirqs_sleep = host.is_preempt_rt().into();
+
+        let pauses_for_hotplug = counters > 0 || config.by_context != 0;
+        hooks.extend(
+            Some(HOTPLUG_HOOK)
+                .filter(|hook| pauses_for_hotplug && kernel.has_tracepoint(hook.tracepoint)),
+        );
+        let calibration = calibrate::HOOKS
+            .into_iter()
+            .filter(|hook| calibrates && kernel.has_tracepoint(hook.tracepoint));
+        let cpus = cpus.unwrap_or_else(|| possible.clone());
+        events.reserve_descriptors(cpus.intersection(&host.online_cpus()?).len() + 1)?;
+        let probes = Probes::load(&Blueprint {
+            cpus: cpu_count,
+            config,
+            capacities: Capacities::for_machine(cpus.len() as u32, host.irq_numbers().len() as u32),
+            hooks: hooks.iter().copied().chain(calibration).collect(),
+        })?;
+        probes.set_targets(&targets)?;
+        for cpu in possible.iter() {
+            probes.memory().reset(cpu, cpu);
+        }
+        Ok(Self {
+            _attached: probes.attach(&hooks)?,
+            probes,
+            host: host.clone(),
+            events,
+            clock: KernelClock::new(host),
+            cpus: cpus.iter().map(|cpu| (cpu, MeasuredCpu::default())).collect(),
+            spare_entry: cpu_count,
+            pauses_for_hotplug,
+            unsettled_views: 0,
+        })
+    }
+
+    /// Starts each measured CPU that is online and not yet, or no longer, running.
+    ///
+    /// Returns the last view of each stack that this emptied.
+    pub fn start_cpus(&mut self) -> Result<Vec<CpuView>, StackError> {
+        let memory = self.probes.memory();
+        let stopped: Vec<u32> = (self.cpus.iter())
+            .filter(|&(&cpu, state)| state.starts == 0 || !memory.is_enabled(cpu))
+            .map(|(&cpu, _)| cpu)
+            .collect();
+        if stopped.is_empty() {
+            return Ok(Vec::new());
+        }
+        let online = self.host.online_cpus()?;
+        let mut emptied: Vec<CpuView> = Vec::new();
+        for cpu in stopped {
+            if !self.pauses_for_hotplug {
+                self.probes.memory().enable(cpu);
+            }
+            if online.contains(cpu) && self.host.stays_online(cpu) {
+                emptied.extend(self.start_cpu(cpu)?);
+            }
+        }
+        Ok(emptied)
+    }
+
+    fn start_cpu(&mut self, cpu: u32) -> Result<Option<CpuView>, StackError> {
+        let mut emptied: Option<CpuView> = None;
+        if self.pauses_for_hotplug {
+            // Calibration may have left its counters; any others died with the CPU.
+            let unused = self
+                .cpus
+                .get_mut(&cpu)
+                .filter(|state| state.starts == 0)
+                .map(|state| std::mem::take(&mut state.counters));
+            let counters = match unused
+                .filter(|counters| !counters.is_empty())
+                .map_or_else(|| self.open_counters(cpu), Ok)
+            {
+                Err(StackError::Event(error)) if error.is_cpu_offline() => return Ok(None),
+                opened => opened?,
+            };
+            emptied = Some(self.view(cpu));
+            self.probes.memory().reset(cpu, cpu);
+            self.cpus.entry(cpu).or_default().counters = counters;
+        }
+        if let Some(splits_net_rx) = self.probes.start_cpu(cpu)? {
+            let state = self.cpus.entry(cpu).or_default();
+            state.starts += 1;
+            state.splits_net_rx = splits_net_rx;
+        }
+        Ok(emptied)
+    }
+
+    fn open_counters(&self, cpu: u32) -> Result<Vec<Option<PerfEvent>>, StackError> {
+        let counters = self.events.open_on_cpu(cpu)?;
+        for (index, counter) in counters.iter().enumerate() {
+            if let Some(counter) = counter {
+                self.probes.set_counter(cpu, index, counter.as_fd())?;
+            }
+        }
+        Ok(counters)
+    }
+
+    /// The measured CPUs that have been online at some time.
+    pub fn cpus(&self) -> CpuSet {
+        self.cpus.iter().filter(|(_, state)| state.starts > 0).map(|(&cpu, _)| cpu).collect()
+    }
+
+    /// Every CPU that is or may later be measured.
+    pub fn eligible_cpus(&self) -> CpuSet {
+        self.cpus.keys().copied().collect()
+    }
+
+    /// Whether every measured CPU can split a `NET_RX` run between its queues.
+    pub fn splits_net_rx(&self) -> bool {
+        self.cpus.values().all(|state| state.starts == 0 || state.splits_net_rx)
+    }
+
+    /// A CPU's stack as it is now, without disturbing that CPU.
+    pub fn view(&mut self, cpu: u32) -> CpuView {
+        let view = self.probes.memory().view(cpu, || self.clock.now_ns());
+        self.unsettled_views += u64::from(!view.settled);
+        view
+    }
+
+    /// A CPU's stack with counters as of now, which costs it an interrupt if there are any.
+    pub fn fresh_view(&mut self, cpu: u32) -> Result<CpuView, StackError> {
+        if self.has_counters() {
+            self.probes.poke_cpu(cpu)?;
+        }
+        Ok(self.view(cpu))
+    }
+
+    /// The latest instant for which a view knows the clock and all counters.
+    pub fn instant_of(&self, view: &CpuView) -> abi::Reading {
+        let stack = &view.cpu.stack;
+        let mut now = latest_reading(stack);
+        if !self.has_counters() {
+            now.ns = now.ns.max(if stack.enabled == 0 { stack.paused_ns } else { view.now_ns });
+        }
+        now
+    }
+
+    /// Which counters of a CPU can be trusted.
+    pub fn counter_states(&self, stack: &Stack) -> CounterStates {
+        let counters = self.cpus.get(&stack.cpu).map_or(&[][..], |state| &state.counters);
+        std::array::from_fn(|index| match counters.get(index) {
+            None | Some(None) => CounterState::Absent,
+            Some(Some(_)) if stack.unreadable[index] != 0 => CounterState::Unreadable,
+            Some(Some(_)) => CounterState::Counting,
+        })
+    }
+
+    /// The loaded programs and their tables.
+    pub fn probes(&self) -> &Probes {
+        &self.probes
+    }
+
+    /// The events, in the order of the counters.
+    pub fn events(&self) -> &PerCpuEvents {
+        &self.events
+    }
+
+    /// The hooks' clock.
+    pub fn clock(&self) -> KernelClock {
+        self.clock
+    }
+
+    /// Whether any counter is read beside the clock.
+    pub fn has_counters(&self) -> bool {
+        !self.events.list().events().is_empty()
+    }
+}

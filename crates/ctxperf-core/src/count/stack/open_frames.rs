@@ -1,0 +1,54 @@
+//! The share of frames that are still open: what `stop_frame` in `account.h` would charge now.
+
+use ctxperf_kernel::bpf::abi::{Frame, Level, Reading, Stack};
+
+use super::usage::{add_reading, combine, reading_since};
+
+/// The newest reading that any hook, or a poke, has left. No context has changed since.
+pub fn latest_reading(stack: &Stack) -> Reading {
+    let exits = stack.levels.iter().map(|level| &level.latest);
+    let entries = stack.frames.iter().map(|frame| &frame.start);
+    exits.chain(entries).fold(stack.poked, |latest, reading| combine(&latest, reading, u64::max))
+}
+
+/// Each open frame with its own share up to `now`, innermost first.
+pub fn open_shares<'a>(stack: &'a Stack, now: &Reading) -> Vec<(Level, &'a Frame, Reading)> {
+    let mut still_open = Reading::default();
+    let share = |(level, frame): (Level, &'a Frame)| {
+        // Only hardirqs enclose frames of their own level.
+        let first_inner = level as usize + usize::from(level != Level::Hardirq);
+        let mut taken = combine(&still_open, &frame.inner, u64::wrapping_sub);
+        for inner in &stack.levels[first_inner..] {
+            add_reading(&mut taken, &inner.total);
+        }
+        add_reading(&mut taken, &frame.start);
+        let own = reading_since(now, &taken);
+        add_reading(&mut still_open, &own);
+        (level, frame, own)
+    };
+    stack.open_frames().rev().map(share).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_open_frame_gets_only_its_own_time() {
+        let mut stack = Stack::default();
+        // A task from 100, a softirq from 400 and a hardirq from 900 are all still open. Closed
+        // hardirqs took 7 before the task began, 20 of the task and 50 of the softirq.
+        for (level, start, inner) in
+            [(Level::Task, 100, 7), (Level::Softirq, 400, 27), (Level::Hardirq, 900, 77)]
+        {
+            stack.levels[level as usize].depth = 1;
+            stack.frames[level as usize].start.ns = start;
+            stack.frames[level as usize].inner.ns = inner;
+        }
+        stack.levels[Level::Hardirq as usize].total.ns = 77;
+
+        let shares = open_shares(&stack, &Reading { ns: 1000, ..Reading::default() });
+        let times: Vec<_> = shares.iter().map(|(level, _, own)| (*level, own.ns)).collect();
+        assert_eq!(times, [(Level::Hardirq, 100), (Level::Softirq, 450), (Level::Task, 280)]);
+    }
+}

@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Memory that user space reads or writes. `src/bpf/abi.rs` mirrors it, and a test compares them.
+#pragma once
+
+#include "kernel.h"
+
+enum {
+	MAX_COUNTERS = 8,
+	MAX_HARDIRQ_DEPTH = 4,
+	MAX_CGROUPS = 8,
+	NAME_BYTES = 128,
+	HISTOGRAM_BUCKETS = 256,
+	STALL_PARTS = 8,
+	DEFERRED_WORK_GAPS = 10,
+};
+
+// A level interrupts only the levels before it.
+enum level { LEVEL_TASK, LEVEL_SOFTIRQ, LEVEL_HARDIRQ, LEVEL_NMI, LEVELS };
+
+// Hardirqs can enclose each other, so their level has several frames. NMIs have none, because
+// the kernel tells of them only afterwards.
+enum { FRAMES = LEVEL_HARDIRQ + MAX_HARDIRQ_DEPTH };
+
+enum actor_kind {
+	ACTOR_NONE,
+	ACTOR_HARDIRQ,
+	ACTOR_SOFTIRQ,
+	ACTOR_VECTOR,
+	ACTOR_THREAD,
+	ACTOR_TASK,
+	ACTOR_MIXED,
+	ACTOR_UNKNOWN,
+	ACTOR_CALIBRATION,
+};
+
+enum vector {
+	VECTOR_LOCAL_TIMER,
+	VECTOR_RESCHEDULE,
+	VECTOR_CALL_FUNCTION,
+	VECTOR_CALL_FUNCTION_SINGLE,
+	VECTOR_IRQ_WORK,
+	VECTOR_X86_PLATFORM_IPI,
+	VECTOR_SPURIOUS_APIC,
+	VECTOR_ERROR_APIC,
+	VECTOR_THRESHOLD_APIC,
+	VECTOR_DEFERRED_ERROR_APIC,
+	VECTOR_THERMAL_APIC,
+	VECTOR_DOORBELL,
+	VECTOR_TIMER_BROADCAST,
+	VECTOR_OTHER_IPI,
+	VECTOR_NMI,
+};
+
+// Whose turn it is on a CPU, as far as `stat --by context` cares.
+enum tenant { TENANT_IDLE, TENANT_OTHER, TENANT_TARGET, TENANTS };
+
+enum target { TARGET_NONE, TARGET_PROCESSES, TARGET_THREADS, TARGET_CGROUPS };
+
+// Events that user space turns into notes.
+enum tally {
+	TALLY_UNMATCHED_ENTRY,
+	TALLY_UNMATCHED_EXIT,
+	TALLY_HOOK_REENTERED,
+	TALLY_READING_DISTURBED,
+	TALLY_DETAIL_DROPPED,
+	TALLY_RUN_DROPPED,
+	TALLY_STALL_DROPPED,
+	TALLY_RUN_SPLIT,
+	TALLY_SWITCH_UNSEEN,
+	TALLY_UNCERTAIN_NS,
+	TALLIES,
+};
+
+// The id of a task outside our PID namespace.
+#define PID_HIDDEN 0xffffffffu
+
+struct config {
+	u64 counters;
+	u8 by_context;
+	u8 by_victim;
+	u8 by_cause;
+	u8 softirqs_sleep;
+	u32 target;
+	// The paused command, which becomes a target when it execs.
+	u32 awaited_pid;
+	u32 cgroup_count;
+	u64 cgroups[MAX_CGROUPS];
+	// Zero turns the stall log off.
+	u64 stall_ns;
+	// How far a CPU's `softnet_data` lies from its run queue; zero if unknown.
+	s64 softnet_from_runqueue;
+};
+
+struct counter {
+	u64 value;
+	u64 enabled_ns;
+	u64 running_ns;
+};
+
+// The clock and every counter: at one moment, or as the difference between two.
+struct reading {
+	u64 ns;
+	struct counter counters[MAX_COUNTERS];
+};
+
+// A handler or a task.
+struct actor {
+	u32 kind;
+	// The IRQ, softirq, vector or thread id.
+	u32 number;
+	u64 pid;
+	// A task's name; for a handler, the hash of its name and then its device.
+	u64 tag[2];
+};
+
+struct name {
+	char text[NAME_BYTES];
+	// Zero unless the line is shared; else this handler and those after it on the line.
+	u64 sharers_left;
+};
+
+struct key {
+	u64 cpu;
+	struct actor handler;
+	struct actor victim;
+	struct actor cause;
+};
+
+// The sums for one key. A charge raises `charges_begun` first and `charges_ended` last, against
+// the order in which they are copied, so a copy in which they agree is whole.
+struct slot {
+	// Keeps the sums off the cache line that other CPUs read to compare keys.
+	u64 spacer[8];
+	u64 charges_ended;
+	u64 runs;
+	u64 unhandled;
+	u64 max_ns;
+	struct reading own;
+	u64 charges_begun;
+	u32 histogram[HISTOGRAM_BUCKETS];
+};
+
+struct frame {
+	struct key key;
+	struct actor victim;
+	// What the matching exit will present.
+	u64 cookie;
+	// This run's time that is already charged, because it slept or was split.
+	u64 banked_ns;
+	u64 epoch;
+	struct reading start;
+	// The totals of the levels that can run inside it, at `start`.
+	struct reading inner;
+};
+
+struct level_state {
+	// Odd while a hook changes this level.
+	u32 sequence;
+	u32 depth;
+	u64 has_entered;
+	// All that this level's frames have been charged.
+	struct reading total;
+	// The latest exit's reading.
+	struct reading latest;
+};
+
+// All that a snapshot must see at one instant.
+struct stack {
+	u32 cpu;
+	u32 enabled;
+	// When hotplug turned `enabled` off.
+	u64 paused_ns;
+	u32 tenant;
+	// Whether the current task is one that only serves interrupts.
+	u32 serving;
+	// The thread that `tenant` was chosen for.
+	u64 tenant_thread;
+	u32 unreadable[MAX_COUNTERS];
+	u64 poke_sequence;
+	struct reading poked;
+	struct level_state levels[LEVELS];
+	struct frame frames[FRAMES];
+	struct reading books[TENANTS][LEVELS];
+};
+
+struct stall_part {
+	struct actor handler;
+	u64 ns;
+	u64 runs;
+};
+
+struct stall {
+	u64 cpu;
+	u64 serial;
+	u64 epoch;
+	u64 begin_ns;
+	u64 end_ns;
+	// The sum of all parts, also of those that found no room.
+	u64 busy_ns;
+	struct actor victim;
+	u64 part_count;
+	struct stall_part parts[STALL_PARTS];
+};
+
+// One CPU's memory. The padding keeps neighbours in the array off each other's cache lines.
+struct cpu {
+	struct stack stack;
+	// The stall that later runs may still extend.
+	struct stall stall;
+	// The longest pause between two interrupts of one stall.
+	u64 stall_gap_ns;
+	// What `--subtract-probe` takes off each run before it enters a histogram.
+	u64 subtract_ns;
+	u64 tallies[TALLIES];
+	u64 padding[32];
+};

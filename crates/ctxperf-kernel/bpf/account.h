@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// The per-CPU context stack, through which every context is charged its own share and no more.
+//
+// A frame's share is how far the clock and counters advanced, less how far the totals of the
+// levels above it did. A hook writes only its own level, so it needs no lock against the hooks
+// that interrupt it: it reads again if their sequence numbers moved.
+#pragma once
+
+#include "reading.h"
+
+enum { READING_ATTEMPTS = 4 };
+
+static __always_inline struct level_state *level_of(struct cpu *cpu, enum level level)
+{
+	return &cpu->stack.levels[level];
+}
+
+// Fails if this hook interrupted another of its level, as a handler that runs as an NMI can.
+static __always_inline bool begin_change(struct cpu *cpu, enum level level)
+{
+	struct level_state *state = level_of(cpu, level);
+	u32 sequence = READ_ONCE(state->sequence);
+
+	if (sequence & 1) {
+		tally(cpu, TALLY_HOOK_REENTERED);
+		return false;
+	}
+	WRITE_ONCE(state->sequence, sequence + 1);
+	barrier();
+	return true;
+}
+
+static __always_inline void end_change(struct cpu *cpu, enum level level)
+{
+	barrier();
+	WRITE_ONCE(level_of(cpu, level)->sequence, level_of(cpu, level)->sequence + 1);
+}
+
+static __always_inline u64 capacity_of(enum level level)
+{
+	return level == LEVEL_HARDIRQ ? MAX_HARDIRQ_DEPTH : 1;
+}
+
+static __always_inline struct frame *frame_at(struct cpu *cpu, enum level level, u64 depth)
+{
+	barrier_var(depth);
+	if (depth >= capacity_of(level))
+		return NULL;
+	return &cpu->stack.frames[level + (capacity_of(level) > 1 ? depth : 0)];
+}
+
+// The innermost open frame of a level.
+static __always_inline struct frame *top_frame(struct cpu *cpu, enum level level)
+{
+	return frame_at(cpu, level, (u64)READ_ONCE(level_of(cpu, level)->depth) - 1);
+}
+
+static __always_inline u32 sequence_above(struct cpu *cpu, enum level level)
+{
+	u32 sum = 0;
+
+#pragma unroll
+	for (enum level above = level + 1; above < LEVELS; above++)
+		sum += READ_ONCE(level_of(cpu, above)->sequence);
+	return sum;
+}
+
+// The totals of every level that can run inside a frame of this one.
+static __always_inline void sum_inner_totals(struct cpu *cpu, enum level level, struct reading *sum)
+{
+	enum level first = capacity_of(level) > 1 ? level : level + 1;
+
+	reading_copy(sum, &level_of(cpu, first)->total);
+#pragma unroll
+	for (enum level above = first + 1; above < LEVELS; above++)
+		reading_add(sum, &level_of(cpu, above)->total);
+}
+
+// Takes a reading and the matching inner totals. The clock is read nearest to the
+// handler, so that the time holds as little of the probe as it can.
+static __always_inline void stamp(struct cpu *cpu, enum level level, bool starting,
+				  struct reading *now, struct reading *inner)
+{
+#pragma nounroll
+	for (int attempt = 0; attempt < READING_ATTEMPTS; attempt++) {
+		u32 before = sequence_above(cpu, level);
+
+		barrier();
+		if (starting) {
+			sum_inner_totals(cpu, level, inner);
+			read_counters(&cpu->stack, now);
+			now->ns = bpf_ktime_get_ns();
+		} else {
+			now->ns = bpf_ktime_get_ns();
+			read_counters(&cpu->stack, now);
+			sum_inner_totals(cpu, level, inner);
+		}
+		barrier();
+		if (sequence_above(cpu, level) == before)
+			return;
+	}
+	tally(cpu, TALLY_READING_DISTURBED);
+}
+
+// Forgets the frames from `depth` up, whose exits were missed. Their time stays with the frame
+// below, since they were never added to a total.
+static __always_inline void abandon_frames(struct cpu *cpu, enum level level, u32 depth)
+{
+	if (READ_ONCE(level_of(cpu, level)->depth) > depth) {
+		WRITE_ONCE(level_of(cpu, level)->depth, depth);
+		tally(cpu, TALLY_UNMATCHED_ENTRY);
+	}
+}
+
+// Opens a frame. The caller describes it, and then calls `start_frame`.
+static __always_inline struct frame *push_frame(struct cpu *cpu, enum level level, u64 cookie)
+{
+	struct level_state *state = level_of(cpu, level);
+	struct frame *frame = top_frame(cpu, level);
+
+	// Nothing encloses itself, and a full level can only be left over from missed exits.
+	if (frame && (frame->cookie == cookie || state->depth == capacity_of(level)))
+		abandon_frames(cpu, level, state->depth - 1);
+	frame = frame_at(cpu, level, state->depth);
+	if (!frame)
+		return NULL;
+	frame->key.cpu = cpu->stack.cpu;
+	frame->cookie = cookie;
+	frame->banked_ns = 0;
+	state->has_entered = true;
+	state->depth++;
+	return frame;
+}
+
+static __always_inline void start_frame(struct cpu *cpu, enum level level, struct frame *frame)
+{
+	stamp(cpu, level, true, &frame->start, &frame->inner);
+}
+
+// The open frame that an exit belongs to.
+static __always_inline struct frame *matching_frame(struct cpu *cpu, enum level level, u64 cookie)
+{
+	struct level_state *state = level_of(cpu, level);
+	u64 depth = state->depth;
+
+#pragma nounroll
+	for (u64 tried = 0; tried < capacity_of(level) && tried < depth; tried++) {
+		struct frame *frame = frame_at(cpu, level, depth - tried - 1);
+
+		if (frame && frame->cookie == cookie) {
+			abandon_frames(cpu, level, depth - tried);
+			return frame;
+		}
+	}
+	// A handler that was already running when measuring began is no fault.
+	if (state->has_entered)
+		tally(cpu, TALLY_UNMATCHED_EXIT);
+	return NULL;
+}
+
+// Ends the frame's current stretch, and leaves its own share of that in `own`.
+static __always_inline void stop_frame(struct cpu *cpu, enum level level, struct frame *frame,
+				       struct reading *own)
+{
+	struct level_state *state = level_of(cpu, level);
+
+	stamp(cpu, level, false, &state->latest, own);
+	reading_copy_negated(own, own);
+	reading_add(own, &frame->inner);
+	reading_add(own, &state->latest);
+	reading_subtract(own, &frame->start);
+	if ((s64)own->ns < 0)
+		own->ns = 0;
+	reading_add(&state->total, own);
+}
+
+// Keeps a stopped frame open, so that its next stretch begins where the last one ended.
+static __always_inline void continue_frame(struct frame *frame, const struct reading *own)
+{
+	reading_add(&frame->start, own);
+}
+
+static __always_inline void pop_frame(struct cpu *cpu, enum level level)
+{
+	level_of(cpu, level)->depth--;
+}

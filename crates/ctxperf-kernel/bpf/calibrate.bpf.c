@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// A run with nothing inside, to measure the probe itself.
+//
+// Both hooks sit on one quiet tracepoint that ctxperf can fire at will, so the run holds the
+// kernel's dispatch to them too. It works on the spare entry after the last CPU.
+#include "run.h"
+
+static __always_inline struct cpu *spare_cpu(void)
+{
+	return (u32)bpf_get_current_pid_tgid() == observer.thread ? cpu_at(cpu_count) : NULL;
+}
+
+SEC("raw_tp/flock_lock_inode")
+int calibration_entry(u64 *args)
+{
+	struct cpu *cpu = spare_cpu();
+	struct frame *frame = begin_entry(cpu, LEVEL_HARDIRQ, 0);
+
+	if (!frame)
+		return 0;
+	set_actor(&frame->key.handler, ACTOR_CALIBRATION, 0);
+	finish_entry(cpu, LEVEL_HARDIRQ, frame);
+	return 0;
+}
+
+SEC("raw_tp/flock_lock_inode")
+int calibration_exit(u64 *args)
+{
+	exit_run(spare_cpu(), LEVEL_HARDIRQ, 0, RUN_ENDS);
+	return 0;
+}

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Programs that user space runs itself, and the hook that pauses a CPU for hotplug.
+#include "queues.h"
+#include "tenant.h"
+#include "thread.h"
+
+// Runs in ctxperf's own thread.
+SEC("raw_tp")
+int introduce(u64 *args)
+{
+	struct pid *pid = BPF_CORE_READ(current_task(), thread_pid);
+	struct upid *number;
+
+	observer.thread = bpf_get_current_pid_tgid();
+	observer.pid_level = BPF_CORE_READ(pid, level);
+	number = number_at_level(pid, observer.pid_level);
+	observer.pid_namespace = (u64)BPF_CORE_READ(number, ns);
+	return 0;
+}
+
+// Starts measuring the CPU that it runs on, whose task may never be switched in again.
+// Returns whether NET_RX runs can be split there.
+SEC("raw_tp")
+int start_cpu(u64 *args)
+{
+	struct cpu *cpu = cpu_at(bpf_get_smp_processor_id());
+	struct task_struct *task = current_task();
+	u32 flags = BPF_CORE_READ(task, flags);
+	u64 ids = bpf_get_current_pid_tgid();
+	struct irqaction *action;
+	struct frame *frame;
+	char comm[16];
+
+	if (!cpu)
+		return false;
+	if (settings.by_cause)
+		find_poll_list(cpu);
+	if (READ_ONCE(cpu->stack.enabled)) {
+		// It was enabled while offline, and its hooks have seen all that it ever ran.
+	} else if (settings.by_context) {
+		cpu->stack.tenant = tenant_of(task, ids);
+		cpu->stack.tenant_thread = (u32)ids;
+		frame = begin_entry(cpu, LEVEL_TASK, 0);
+		if (frame)
+			finish_entry(cpu, LEVEL_TASK, frame);
+	} else {
+		bpf_get_current_comm(comm, sizeof(comm));
+		action = action_of(task, flags, comm);
+		cpu->stack.serving = victims_matter() && (action || is_softirq_thread(flags, comm));
+		if (action)
+			enter_thread(cpu, action, ids);
+	}
+	barrier();
+	WRITE_ONCE(cpu->stack.enabled, true);
+	return splittable_queues(cpu) != NULL;
+}
+
+// Reads the counters for a snapshot, on a CPU where no hook may have done so for a long time.
+SEC("raw_tp")
+int poke_cpu(u64 *args)
+{
+	struct cpu *cpu = measured_cpu();
+
+	if (!cpu)
+		return 0;
+	WRITE_ONCE(cpu->stack.poke_sequence, cpu->stack.poke_sequence + 1);
+	barrier();
+	cpu->stack.poked.ns = bpf_ktime_get_ns();
+	read_counters(&cpu->stack, &cpu->stack.poked);
+	barrier();
+	WRITE_ONCE(cpu->stack.poke_sequence, cpu->stack.poke_sequence + 1);
+	return 0;
+}
+
+// A CPU that goes offline is not idle, and its counters die. User space restarts it.
+SEC("raw_tp/cpuhp_enter")
+int cpu_leaving(u64 *args)
+{
+	struct cpu *cpu = (u32)args[0] < cpu_count ? cpu_at(args[0]) : NULL;
+
+	if (!cpu || (int)args[1] != HOTPLUG_TARGET_OFFLINE || !READ_ONCE(cpu->stack.enabled))
+		return 0;
+	WRITE_ONCE(cpu->stack.paused_ns, bpf_ktime_get_ns());
+	WRITE_ONCE(cpu->stack.enabled, false);
+	return 0;
+}

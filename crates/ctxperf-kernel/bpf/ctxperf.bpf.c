@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// All contexts in one object, since they share the stack in `account.h`.
+#include "calibrate.bpf.c"
+#include "control.bpf.c"
+#include "hardirq.bpf.c"
+#include "sender.bpf.c"
+#include "softirq.bpf.c"
+#include "task.bpf.c"
+#include "vector.bpf.c"
+
+// Keeps the shared types that no map names in the object's BTF, for the test of `abi.rs`.
+struct {
+	struct config config;
+	struct name name;
+	enum level level;
+	enum actor_kind actor_kind;
+	enum vector vector;
+	enum tenant tenant;
+	enum target target;
+	enum tally tally;
+} shared_types;
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

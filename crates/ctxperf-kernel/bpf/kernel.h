@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// The few kernel types that the hooks use. libbpf finds each field in the running kernel's BTF,
+// so neither their order nor the fields left out matter.
+#pragma once
+
+#include <stdbool.h>
+
+typedef unsigned char u8, __u8;
+typedef unsigned short u16, __u16, __be16;
+typedef unsigned int u32, __u32, __be32, __wsum;
+typedef unsigned long long u64, __u64;
+typedef int __s32;
+typedef long long s64, __s64;
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#define READ_ONCE(place) (*(const volatile typeof(place) *)&(place))
+#define WRITE_ONCE(place, value) (*(volatile typeof(place) *)&(place) = (value))
+
+// Numbers from the kernel's user-space interface.
+enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERF_EVENT_ARRAY = 4, MAP_RINGBUF = 27 };
+enum { UPDATE_ANY = 0, UPDATE_IF_ABSENT = 1 };
+enum { MAP_MMAPABLE = 1 << 10 };
+enum { RINGBUF_NO_WAKEUP = 1 };
+
+// Numbers from inside the kernel that have not changed since before 5.10.
+enum { TASK_FLAG_KTHREAD = 0x00200000 };
+enum { STATE_RUNNABLE = 0, STATE_INTERRUPTIBLE = 1 };
+enum { IRQ_FLAG_SHARED = 0x80, IRQ_NOT_MINE = 0 };
+enum { SOFTIRQ_NET_RX = 3, SOFTIRQS = 10 };
+enum { HOTPLUG_TARGET_OFFLINE = 0 };
+
+// Absent before 6.10, where tracepoints disable preemption themselves.
+extern void bpf_preempt_disable(void) __weak __ksym;
+extern void bpf_preempt_enable(void) __weak __ksym;
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct list_head {
+	struct list_head *prev;
+};
+
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+};
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+};
+
+struct rq {
+	int cpu;
+};
+
+struct cfs_rq {
+	struct rq *rq;
+};
+
+struct sched_entity {
+	u64 sum_exec_runtime;
+	struct cfs_rq *cfs_rq;
+};
+
+struct kernfs_node {
+	u64 id;
+};
+
+struct cgroup_subsys_state {
+	struct cgroup *cgroup;
+	struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+	struct cgroup_subsys_state self;
+	struct kernfs_node *kn;
+};
+
+struct css_set {
+	struct cgroup *dfl_cgrp;
+};
+
+struct task_struct {
+	unsigned int __state;
+	unsigned int flags;
+	int on_cpu;
+	int pid;
+	int tgid;
+	char comm[16];
+	struct sched_entity se;
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+	struct css_set *cgroups;
+	void *worker_private;
+};
+
+struct task_struct___before_5_14 {
+	long state;
+};
+
+struct task_struct___before_5_17 {
+	int *set_child_tid;
+};
+
+struct kthread {
+	void *data;
+};
+
+struct irqaction {
+	void *dev_id;
+	struct irqaction *next;
+	struct task_struct *thread;
+	unsigned int irq;
+	unsigned int flags;
+	const char *name;
+};
+
+struct napi_struct {
+	struct list_head poll_list;
+};
+
+struct softnet_data {
+	struct list_head poll_list;
+	unsigned int cpu;
+};
+
+#pragma clang attribute pop

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// A handler's run from entry to exit: what the hooks of every context call.
+#pragma once
+
+#include "account.h"
+#include "slots.h"
+#include "stall.h"
+#include "victim.h"
+
+// Starts a pushed frame whose handler and cause are set.
+static __always_inline void start_run(struct cpu *cpu, enum level level, struct frame *frame)
+{
+	if (victims_matter())
+		identify_victim(cpu, &frame->victim);
+	if (settings.by_victim)
+		frame->key.victim = frame->victim;
+	if (settings.stall_ns)
+		frame->epoch = current_epoch(cpu);
+	start_frame(cpu, level, frame);
+}
+
+static __always_inline u64 run_ns(const struct cpu *cpu, const struct frame *frame)
+{
+	return frame->banked_ns > cpu->subtract_ns ? frame->banked_ns - cpu->subtract_ns : 0;
+}
+
+// Books a stopped frame's share wherever the modes in use want it.
+static __always_inline void charge(struct cpu *cpu, enum level level, struct frame *frame,
+				   const struct reading *own, enum outcome outcome)
+{
+	struct slot *slot;
+
+	if (settings.by_context) {
+		u64 tenant = cpu->stack.tenant;
+
+		if (tenant < TENANTS)
+			reading_add(&cpu->stack.books[tenant][level], own);
+		return;
+	}
+	frame->banked_ns += own->ns;
+	slot = slot_for(cpu, &frame->key);
+	if (slot)
+		add_to_slot(slot, own, run_ns(cpu, frame), outcome);
+	if (settings.stall_ns && frame->key.handler.kind != ACTOR_CALIBRATION)
+		add_to_stall(cpu, level, frame, own->ns, outcome != RUN_CONTINUES);
+}
+
+// Closes the innermost frame of a level that the caller is changing.
+static __always_inline void close_frame(struct cpu *cpu, enum level level, struct frame *frame,
+					enum outcome outcome)
+{
+	struct reading own;
+
+	stop_frame(cpu, level, frame, &own);
+	charge(cpu, level, frame, &own, outcome);
+	pop_frame(cpu, level);
+}
+
+// Begins to change a level and pushes a frame on it. `finish_entry` completes both.
+static __always_inline struct frame *begin_entry(struct cpu *cpu, enum level level, u64 cookie)
+{
+	struct frame *frame;
+
+	if (!cpu || !begin_change(cpu, level))
+		return NULL;
+	frame = push_frame(cpu, level, cookie);
+	if (!frame)
+		end_change(cpu, level);
+	return frame;
+}
+
+static __always_inline void finish_entry(struct cpu *cpu, enum level level, struct frame *frame)
+{
+	start_run(cpu, level, frame);
+	end_change(cpu, level);
+}
+
+static __always_inline void exit_run(struct cpu *cpu, enum level level, u64 cookie,
+				     enum outcome outcome)
+{
+	struct frame *frame;
+
+	if (!cpu || !begin_change(cpu, level))
+		return;
+	frame = matching_frame(cpu, level, cookie);
+	if (frame)
+		close_frame(cpu, level, frame, outcome);
+	end_change(cpu, level);
+}

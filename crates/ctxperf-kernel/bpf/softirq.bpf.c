@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Softirqs: their runs, who raised them, and the receive queues that NET_RX serves.
+#include "queues.h"
+#include "run.h"
+#include "tenant.h"
+
+SEC("raw_tp/softirq_entry")
+int softirq_entry(u64 *args)
+{
+	u32 softirq = args[0];
+	struct cpu *cpu = measured_cpu();
+	struct frame *frame;
+
+	if (!cpu)
+		return 0;
+	hold_cpu(settings.softirqs_sleep);
+	// No softirq starts inside a hardirq.
+	abandon_frames(cpu, LEVEL_HARDIRQ, 0);
+	verify_tenant(cpu);
+	frame = begin_entry(cpu, LEVEL_SOFTIRQ, softirq);
+	if (frame) {
+		set_actor(&frame->key.handler, ACTOR_SOFTIRQ, softirq);
+		if (settings.by_cause)
+			take_softirq_cause(cpu, softirq, &frame->key.cause);
+		finish_entry(cpu, LEVEL_SOFTIRQ, frame);
+	}
+	release_cpu(settings.softirqs_sleep);
+	return 0;
+}
+
+SEC("raw_tp/softirq_exit")
+int softirq_exit(u64 *args)
+{
+	u32 softirq = args[0];
+	struct cpu *cpu = measured_cpu();
+
+	hold_cpu(settings.softirqs_sleep);
+	exit_run(cpu, LEVEL_SOFTIRQ, softirq, RUN_ENDS);
+	if (softirq == SOFTIRQ_NET_RX)
+		release_claims(cpu);
+	release_cpu(settings.softirqs_sleep);
+	return 0;
+}
+
+// Always fires with interrupts off.
+SEC("raw_tp/softirq_raise")
+int softirq_raise(u64 *args)
+{
+	u32 softirq = args[0];
+	struct cpu *cpu = measured_cpu();
+	struct frame *raiser;
+	struct actor cause;
+
+	if (!cpu)
+		return 0;
+	raiser = running_frame(cpu);
+	if (settings.stall_ns && !raiser && !cpu->stack.serving)
+		note_task_ran(cpu);
+	if (!settings.by_cause)
+		return 0;
+	if (raiser && raiser->key.handler.kind == ACTOR_SOFTIRQ && raiser->key.handler.number == softirq)
+		cause = raiser->key.cause;
+	else
+		identify_running(cpu, &cause);
+	request_softirq(cpu, softirq, &cause);
+	if (softirq == SOFTIRQ_NET_RX)
+		claim_on_raise(cpu, &cause);
+	return 0;
+}
+
+// Hands the rest of a run to another cause. What it did so far counts as a run of the old one.
+static __always_inline void change_cause(struct cpu *cpu, struct frame *frame,
+					 const struct actor *cause, bool served_another)
+{
+	struct slot *slot;
+
+	if (same_actor(&frame->key.cause, cause))
+		return;
+	if (served_another) {
+		slot = slot_for(cpu, &frame->key);
+		if (slot)
+			add_to_slot(slot, NULL, run_ns(cpu, frame), RUN_ENDS);
+		frame->banked_ns = 0;
+		tally(cpu, TALLY_RUN_SPLIT);
+	}
+	frame->key.cause = *cause;
+}
+
+// Fires after each poll, so the stretch that ends here belongs to this queue's cause. A queue
+// that nobody claimed was scheduled by the run itself, and keeps the run's cause.
+SEC("raw_tp/napi_poll")
+int napi_poll(u64 *args)
+{
+	struct napi_struct *napi = (void *)args[0];
+	bool finished = (int)args[1] < (int)args[2];
+	struct cpu *cpu = measured_cpu();
+	struct queues *rx = splittable_queues(cpu);
+	struct frame *frame = rx ? net_rx_frame(cpu) : NULL;
+	struct actor mixed = { .kind = ACTOR_MIXED };
+	struct claim *claim;
+	struct reading own;
+
+	if (!frame || level_of(cpu, LEVEL_HARDIRQ)->depth)
+		return 0;
+	claim = claim_on(rx, (void *)napi + bpf_core_field_offset(napi->poll_list));
+	hold_cpu(settings.softirqs_sleep);
+	if (begin_change(cpu, LEVEL_SOFTIRQ)) {
+		stop_frame(cpu, LEVEL_SOFTIRQ, frame, &own);
+		if (claim || rx->overflowed)
+			change_cause(cpu, frame, claim ? &claim->cause : &mixed, rx->polls);
+		if (claim && finished)
+			claim->served++;
+		rx->polls++;
+		charge(cpu, LEVEL_SOFTIRQ, frame, &own, RUN_CONTINUES);
+		continue_frame(frame, &own);
+		end_change(cpu, LEVEL_SOFTIRQ);
+	}
+	release_cpu(settings.softirqs_sleep);
+	return 0;
+}

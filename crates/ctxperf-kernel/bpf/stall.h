@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Joins runs that follow each other into stalls of one task, and logs the long ones.
+//
+// No hook fires when a task resumes, so two runs are joined if they rob the same task, lie close
+// together, and nothing shows that the task ran between them.
+#pragma once
+
+#include "account.h"
+#include "victim.h"
+
+enum { DEFERRED_STEPS = 8 };
+
+struct {
+	__uint(type, MAP_RINGBUF);
+} stalls SEC(".maps");
+
+struct step {
+	struct actor handler;
+	struct actor victim;
+	u64 epoch;
+	u64 begin_ns;
+	// How long before `begin_ns` the stall may have ended.
+	u64 gap_ns;
+	u64 end_ns;
+	u64 own_ns;
+	u64 runs;
+};
+
+// A hardirq may interrupt a softirq's hook in the middle of changing the stall. So hardirqs
+// queue their steps, and apply them only when they have interrupted no such hook.
+struct joiners {
+	// Rises whenever an ordinary task is seen to run.
+	u64 epoch;
+	u64 queued;
+	u64 applied;
+	struct step queue[DEFERRED_STEPS];
+	struct step direct;
+};
+PRIVATE_PER_CPU(joiners)
+
+static __always_inline u64 current_epoch(struct cpu *cpu)
+{
+	struct joiners *joiner = joiners_of(cpu);
+
+	return joiner ? joiner->epoch : 0;
+}
+
+static __always_inline void note_task_ran(struct cpu *cpu)
+{
+	struct joiners *joiner = joiners_of(cpu);
+
+	if (joiner)
+		joiner->epoch++;
+}
+
+static __always_inline void begin_stall(struct cpu *cpu, const struct step *step)
+{
+	struct stall *stall = &cpu->stall;
+
+	// Waking the reader would cost this CPU an interrupt, so the reader polls.
+	if (stall->busy_ns >= settings.stall_ns &&
+	    bpf_ringbuf_output(&stalls, stall, sizeof(*stall), RINGBUF_NO_WAKEUP))
+		tally(cpu, TALLY_STALL_DROPPED);
+	stall->cpu = cpu->stack.cpu;
+	stall->serial++;
+	stall->epoch = step->epoch;
+	stall->victim = step->victim;
+	stall->begin_ns = step->begin_ns;
+	stall->end_ns = step->end_ns;
+	stall->busy_ns = 0;
+	stall->part_count = 0;
+}
+
+static __always_inline void apply_step(struct cpu *cpu, const struct step *step)
+{
+	struct stall *stall = &cpu->stall;
+
+	if (step->epoch != stall->epoch || step->begin_ns > stall->end_ns + step->gap_ns ||
+	    !same_actor(&step->victim, &stall->victim))
+		begin_stall(cpu, step);
+	if (step->begin_ns < stall->begin_ns)
+		stall->begin_ns = step->begin_ns;
+	if (step->end_ns > stall->end_ns)
+		stall->end_ns = step->end_ns;
+	stall->busy_ns += step->own_ns;
+#pragma nounroll
+	for (u64 i = 0; i < STALL_PARTS; i++) {
+		struct stall_part *part = &stall->parts[i];
+
+		if (i == stall->part_count) {
+			*part = (struct stall_part){ .handler = step->handler };
+			stall->part_count++;
+		}
+		if (same_actor(&part->handler, &step->handler)) {
+			part->ns += step->own_ns;
+			part->runs += step->runs;
+			return;
+		}
+	}
+}
+
+// Applies the oldest queued step, or else the direct one. Global, so that it is verified once
+// and not for each turn of its callers' loops.
+__noinline int apply_next_step(int queued)
+{
+	struct cpu *cpu = measured_cpu();
+	struct joiners *joiner = cpu ? joiners_of(cpu) : NULL;
+
+	if (!joiner)
+		return 0;
+	apply_step(cpu, queued ? &joiner->queue[joiner->applied % DEFERRED_STEPS] : &joiner->direct);
+	barrier();
+	if (queued)
+		joiner->applied++;
+	return 0;
+}
+
+static __always_inline void apply_queued_steps(struct joiners *joiner)
+{
+#pragma nounroll
+	for (int i = 0; i < DEFERRED_STEPS && joiner->applied != READ_ONCE(joiner->queued); i++)
+		apply_next_step(true);
+}
+
+// When the victim last ran, as far as the open frames tell.
+static __always_inline u64 waiting_since(struct cpu *cpu, enum level level)
+{
+	struct displacements *displaced = cpu->stack.serving ? displacements_of(cpu) : NULL;
+
+	if (displaced)
+		return displaced->since_ns;
+	// A softirq whose hook is under way may not have its start time yet.
+	if (level == LEVEL_HARDIRQ && (level_of(cpu, LEVEL_SOFTIRQ)->sequence & 1))
+		return cpu->stack.frames[LEVEL_HARDIRQ].start.ns;
+	if (level_of(cpu, LEVEL_SOFTIRQ)->depth)
+		return cpu->stack.frames[LEVEL_SOFTIRQ].start.ns;
+	return cpu->stack.frames[level].start.ns;
+}
+
+// A new interrupt may come at any time, but a softirq or thread that no task asked for follows
+// the interrupt that did, however long the kernel takes to get from one to the other.
+static __always_inline bool is_deferred_work(struct cpu *cpu)
+{
+	return cpu->stack.serving || level_of(cpu, LEVEL_SOFTIRQ)->depth;
+}
+
+// Adds a frame's latest stretch to the stall of its victim. The idle task suffers none.
+static __noinline int add_to_stall(struct cpu *cpu, enum level level, const struct frame *frame,
+				   u64 own_ns, bool run_ends)
+{
+	struct joiners *joiner = joiners_of(cpu);
+	struct step *step;
+
+	if (!joiner || !frame->victim.number)
+		return 0;
+	if (level == LEVEL_HARDIRQ && joiner->queued - READ_ONCE(joiner->applied) >= DEFERRED_STEPS) {
+		tally(cpu, TALLY_STALL_DROPPED);
+		return 0;
+	}
+	step = level == LEVEL_HARDIRQ ? &joiner->queue[joiner->queued % DEFERRED_STEPS] : &joiner->direct;
+	step->handler = frame->key.handler;
+	step->victim = frame->victim;
+	step->epoch = frame->epoch;
+	step->begin_ns = waiting_since(cpu, level);
+	step->gap_ns = cpu->stall_gap_ns * (is_deferred_work(cpu) ? DEFERRED_WORK_GAPS : 1);
+	step->end_ns = level_of(cpu, level)->latest.ns;
+	step->own_ns = own_ns;
+	step->runs = run_ends;
+	barrier();
+	if (level == LEVEL_HARDIRQ) {
+		joiner->queued++;
+		if (level_of(cpu, LEVEL_SOFTIRQ)->sequence & 1)
+			return 0;
+	} else {
+		apply_queued_steps(joiner);
+		apply_next_step(false);
+	}
+	apply_queued_steps(joiner);
+	return 0;
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Settings, and the memory that each CPU's hooks work on.
+#pragma once
+
+#include "abi.h"
+
+#ifdef PLAIN
+// With every mode off, the compiler removes their code much faster than the verifier would.
+static const struct config settings = {};
+#else
+// Frozen before loading, so the verifier removes the code of every mode that is off.
+const volatile struct config settings SEC(".rodata.settings") = {};
+#endif
+
+const volatile u32 cpu_count SEC(".rodata.cpu_count") = 0;
+
+// One entry per CPU, and a last one on which calibration runs.
+struct {
+	__uint(type, MAP_ARRAY);
+	__uint(map_flags, MAP_MMAPABLE);
+	__type(key, u32);
+	__type(value, struct cpu);
+} cpus SEC(".maps");
+
+static __always_inline struct cpu *cpu_at(u32 index)
+{
+	return bpf_map_lookup_elem(&cpus, &index);
+}
+
+// This CPU, if it is being measured.
+static __always_inline struct cpu *measured_cpu(void)
+{
+	struct cpu *cpu = cpu_at(bpf_get_smp_processor_id());
+
+	return cpu && READ_ONCE(cpu->stack.enabled) ? cpu : NULL;
+}
+
+// Atomic, because hooks of all levels share the tallies.
+static __always_inline void tally(struct cpu *cpu, enum tally what)
+{
+	__sync_fetch_and_add(&cpu->tallies[what], 1);
+}
+
+// Newer kernels let a hook be preempted wherever the code it hooks can be.
+static __always_inline void hold_cpu(bool needed)
+{
+	if (needed && bpf_ksym_exists(bpf_preempt_disable))
+		bpf_preempt_disable();
+}
+
+static __always_inline void release_cpu(bool needed)
+{
+	if (needed && bpf_ksym_exists(bpf_preempt_enable))
+		bpf_preempt_enable();
+}
+
+// Defines a map with one `struct name` per CPU that user space never reads, and its accessor.
+#define PRIVATE_PER_CPU(name)                                                  \
+	struct name##_entry {                                                  \
+		struct name value;                                             \
+		u64 padding[32];                                               \
+	};                                                                     \
+	struct {                                                               \
+		__uint(type, MAP_ARRAY);                                       \
+		__type(key, u32);                                              \
+		__type(value, struct name##_entry);                            \
+	} name SEC(".maps");                                                   \
+	static __always_inline struct name *name##_of(const struct cpu *cpu)   \
+	{                                                                      \
+		return bpf_map_lookup_elem(&name, &cpu->stack.cpu);            \
+	}

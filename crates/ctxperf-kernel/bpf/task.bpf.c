@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Context switches, and the birth of tasks that a measurement follows.
+#include "tenant.h"
+#include "thread.h"
+
+static __always_inline void leave_softirq(struct cpu *cpu, u32 thread)
+{
+	struct frame *frame = top_frame(cpu, LEVEL_SOFTIRQ);
+
+	if (!frame)
+		return;
+	if (!settings.softirqs_sleep) {
+		abandon_frames(cpu, LEVEL_SOFTIRQ, 0);
+	} else if (begin_change(cpu, LEVEL_SOFTIRQ)) {
+		put_aside(cpu, LEVEL_SOFTIRQ, frame, thread);
+		end_change(cpu, LEVEL_SOFTIRQ);
+	}
+}
+
+static __always_inline void track_victim(struct cpu *cpu, bool serves, bool left_runnable)
+{
+	if (serves && !cpu->stack.serving)
+		displace_current(cpu, left_runnable);
+	if (!serves && settings.stall_ns)
+		note_task_ran(cpu);
+	cpu->stack.serving = serves;
+}
+
+// Always fires with interrupts off, and with `prev` still the current task.
+SEC("tp_btf/sched_switch")
+int sched_switch(u64 *args)
+{
+	bool preempted = args[0];
+	struct task_struct *prev = (void *)args[1], *next = (void *)args[2];
+	struct cpu *cpu = measured_cpu();
+	struct irqaction *action;
+
+	if (!cpu)
+		return 0;
+	abandon_frames(cpu, LEVEL_HARDIRQ, 0);
+	leave_softirq(cpu, prev->pid);
+	if (settings.by_context) {
+		verify_tenant(cpu);
+		cpu->stack.tenant_thread = (u32)next->pid;
+		change_tenant(cpu, tenant_of(next, (u64)next->tgid << 32 | (u32)next->pid));
+	} else {
+		leave_thread(cpu, prev, preempted);
+		action = action_of(next, next->flags, next->comm);
+		if (victims_matter())
+			track_victim(cpu, action || is_softirq_thread(next->flags, next->comm),
+				     preempted || state_of(prev) == STATE_RUNNABLE);
+		if (action)
+			enter_thread(cpu, action, next->pid);
+	}
+	if (settings.softirqs_sleep)
+		take_up(cpu, LEVEL_SOFTIRQ, next->pid);
+	return 0;
+}
+
+// Every birth writes its bit, since the id may have been a target's before.
+SEC("raw_tp/sched_process_fork")
+int task_fork(u64 *args)
+{
+	struct task_struct *parent = (void *)args[0], *child = (void *)args[1];
+
+	set_target(target_id(child, ids_of(child)), is_target(target_id(parent, ids_of(parent))));
+	return 0;
+}
+
+// The command counts from its exec, as it does for perf.
+SEC("raw_tp/sched_process_exec")
+int task_exec(u64 *args)
+{
+	u32 id = target_id(current_task(), bpf_get_current_pid_tgid());
+	struct cpu *cpu;
+
+	if (id != settings.awaited_pid)
+		return 0;
+	hold_cpu(true);
+	set_target(id, true);
+	cpu = measured_cpu();
+	if (cpu)
+		change_tenant(cpu, TENANT_TARGET);
+	release_cpu(true);
+	return 0;
+}

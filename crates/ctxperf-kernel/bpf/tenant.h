@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// The task level of `stat --by context`: whose turn it is on each CPU.
+#pragma once
+
+#include "run.h"
+
+enum { PID_LIMIT = 1 << 22, MAX_CGROUP_DEPTH = 32 };
+
+// A bit for each possible id, so that no number of children can fill it.
+struct {
+	__uint(type, MAP_ARRAY);
+	__type(key, u32);
+	__type(value, u64);
+} targets SEC(".maps");
+
+static __always_inline u32 target_id(struct task_struct *task, u64 ids)
+{
+	ids = visible_ids(task, ids);
+	return settings.target == TARGET_THREADS ? ids : ids >> 32;
+}
+
+static __always_inline u64 *target_word(u32 id)
+{
+	u32 index = id / 64;
+
+	return bpf_map_lookup_elem(&targets, &index);
+}
+
+static __always_inline bool is_target(u32 id)
+{
+	u64 *word = target_word(id);
+
+	return word && (READ_ONCE(*word) >> (id % 64) & 1);
+}
+
+// Only the task that creates an id writes its bit, so an atomic add can stand in for the atomic
+// bit operations that 5.10 lacks.
+static __always_inline void set_target(u32 id, bool wanted)
+{
+	u64 *word = target_word(id);
+	u64 bit = 1ull << (id % 64);
+
+	if (word && is_target(id) != wanted)
+		__sync_fetch_and_add(word, wanted ? bit : -bit);
+}
+
+__noinline int is_target_cgroup(u64 id)
+{
+#pragma unroll
+	for (u32 i = 0; i < MAX_CGROUPS; i++)
+		if (i < settings.cgroup_count && settings.cgroups[i] == id)
+			return true;
+	return false;
+}
+
+static __always_inline bool in_target_cgroup(struct task_struct *task)
+{
+	struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
+
+#pragma nounroll
+	for (int depth = 0; cgroup && depth < MAX_CGROUP_DEPTH; depth++) {
+		if (is_target_cgroup(BPF_CORE_READ(cgroup, kn, id)))
+			return true;
+		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
+	}
+	return false;
+}
+
+static __always_inline enum tenant tenant_of(struct task_struct *task, u64 ids)
+{
+	if (!ids)
+		return TENANT_IDLE;
+	if (settings.target == TARGET_NONE)
+		return TENANT_OTHER;
+	if (settings.target == TARGET_CGROUPS)
+		return in_target_cgroup(task) ? TENANT_TARGET : TENANT_OTHER;
+	return is_target(target_id(task, ids)) ? TENANT_TARGET : TENANT_OTHER;
+}
+
+// One frame stays open for good, so no nanosecond falls between two tenants.
+static __noinline int change_tenant(struct cpu *cpu, enum tenant tenant)
+{
+	struct frame *frame = top_frame(cpu, LEVEL_TASK);
+	struct reading own;
+
+	if (cpu->stack.tenant == tenant || !frame || !begin_change(cpu, LEVEL_TASK))
+		return 0;
+	stop_frame(cpu, LEVEL_TASK, frame, &own);
+	charge(cpu, LEVEL_TASK, frame, &own, RUN_CONTINUES);
+	WRITE_ONCE(cpu->stack.tenant, tenant);
+	continue_frame(frame, &own);
+	end_change(cpu, LEVEL_TASK);
+	return 0;
+}
+
+static __noinline int catch_up_with(struct cpu *cpu, u64 ids)
+{
+	enum tenant tenant = tenant_of(current_task(), ids);
+	u64 seen_ns = level_of(cpu, LEVEL_TASK)->latest.ns;
+
+	if (level_of(cpu, LEVEL_SOFTIRQ)->depth || level_of(cpu, LEVEL_HARDIRQ)->depth)
+		return 0;
+	WRITE_ONCE(cpu->stack.tenant_thread, (u32)ids);
+	if (tenant == cpu->stack.tenant)
+		return 0;
+	if (seen_ns < level_of(cpu, LEVEL_HARDIRQ)->latest.ns)
+		seen_ns = level_of(cpu, LEVEL_HARDIRQ)->latest.ns;
+	if (seen_ns < cpu->stack.frames[LEVEL_TASK].start.ns)
+		seen_ns = cpu->stack.frames[LEVEL_TASK].start.ns;
+	tally(cpu, TALLY_SWITCH_UNSEEN);
+	__sync_fetch_and_add(&cpu->tallies[TALLY_UNCERTAIN_NS], bpf_ktime_get_ns() - seen_ns);
+	return change_tenant(cpu, tenant);
+}
+
+// A kernel may skip hooks without counting it. If it skipped a switch, the time since the last
+// hook has gone to the wrong tenant: this ends that, and tallies how much it can have been.
+static __always_inline void verify_tenant(struct cpu *cpu)
+{
+	u64 ids;
+
+	if (!settings.by_context || !cpu)
+		return;
+	ids = bpf_get_current_pid_tgid();
+	if ((u32)ids != cpu->stack.tenant_thread)
+		catch_up_with(cpu, ids);
+}

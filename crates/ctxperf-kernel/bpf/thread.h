@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Threads that only serve interrupts. An IRQ thread's run lasts from waking to waiting again.
+#pragma once
+
+#include "sleep.h"
+
+// Seven letters tell the kernel's own threads apart, and compile to seven comparisons.
+#define SAME_AT(text, literal, i) (i >= sizeof(literal) - 1 || (text)[i] == (literal "......")[i])
+#define STARTS_WITH(text, literal)                                                              \
+	(SAME_AT(text, literal, 0) && SAME_AT(text, literal, 1) && SAME_AT(text, literal, 2) && \
+	 SAME_AT(text, literal, 3) && SAME_AT(text, literal, 4) && SAME_AT(text, literal, 5) && \
+	 SAME_AT(text, literal, 6))
+
+static __always_inline bool is_softirq_thread(u32 flags, const char *comm)
+{
+	return (flags & TASK_FLAG_KTHREAD) &&
+	       (STARTS_WITH(comm, "ksoftir") || STARTS_WITH(comm, "ktimers"));
+}
+
+// The handler that a thread serves, if it is an IRQ thread.
+static __always_inline struct irqaction *action_of(struct task_struct *task, u32 flags,
+						   const char *comm)
+{
+	struct task_struct___before_5_17 *older = (void *)task;
+	struct irqaction *action;
+	struct kthread *kthread;
+
+	if (!(flags & TASK_FLAG_KTHREAD) || !STARTS_WITH(comm, "irq/"))
+		return NULL;
+	if (bpf_core_field_exists(task->worker_private))
+		kthread = BPF_CORE_READ(task, worker_private);
+	else
+		kthread = (void *)BPF_CORE_READ(older, set_child_tid);
+	action = BPF_CORE_READ(kthread, data);
+	return BPF_CORE_READ(action, thread) == task ? action : NULL;
+}
+
+static __always_inline u64 state_of(struct task_struct *task)
+{
+	struct task_struct___before_5_14 *older = (void *)task;
+
+	if (bpf_core_field_exists(task->__state))
+		return BPF_CORE_READ(task, __state);
+	return BPF_CORE_READ(older, state);
+}
+
+static __always_inline void enter_thread(struct cpu *cpu, struct irqaction *action, u32 thread)
+{
+	struct frame *frame;
+
+	if (take_up(cpu, LEVEL_TASK, thread))
+		return;
+	frame = begin_entry(cpu, LEVEL_TASK, thread);
+	if (!frame)
+		return;
+	identify_handler(&frame->key.handler, ACTOR_THREAD, BPF_CORE_READ(action, irq), action);
+	finish_entry(cpu, LEVEL_TASK, frame);
+}
+
+// A thread waits for its next interrupt interruptibly; any other sleep is inside its handler.
+static __always_inline void leave_thread(struct cpu *cpu, struct task_struct *task, bool preempted)
+{
+	struct frame *frame = top_frame(cpu, LEVEL_TASK);
+
+	if (frame && frame->cookie != (u32)task->pid) {
+		abandon_frames(cpu, LEVEL_TASK, 0);
+		frame = NULL;
+	}
+	if (!frame && action_of(task, task->flags, task->comm))
+		tally(cpu, TALLY_UNMATCHED_EXIT);
+	if (!frame || !begin_change(cpu, LEVEL_TASK))
+		return;
+	// Its victim may have found another CPU meanwhile, at a time that nothing tells.
+	if (settings.stall_ns)
+		identify_victim(cpu, &frame->victim);
+	if (!preempted && state_of(task) == STATE_INTERRUPTIBLE)
+		close_frame(cpu, LEVEL_TASK, frame, RUN_ENDS);
+	else
+		put_aside(cpu, LEVEL_TASK, frame, frame->cookie);
+	end_change(cpu, LEVEL_TASK);
+}

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Interrupts that the architecture handles itself: timers, IPIs and NMIs.
+#include "queues.h"
+#include "run.h"
+#include "tenant.h"
+
+// An entry and its exit get the same argument (x86's vector, POWER's registers), so one program
+// serves every exit.
+static __always_inline int enter_vector(enum vector vector, u64 cookie)
+{
+	struct cpu *cpu = measured_cpu();
+	struct frame *frame;
+
+	verify_tenant(cpu);
+	frame = begin_entry(cpu, LEVEL_HARDIRQ, cookie);
+	if (!frame)
+		return 0;
+	set_actor(&frame->key.handler, ACTOR_VECTOR, vector);
+	if (settings.by_cause)
+		take_vector_cause(cpu, vector, &frame->key.cause);
+	watch_queues(cpu);
+	finish_entry(cpu, LEVEL_HARDIRQ, frame);
+	return 0;
+}
+
+#define VECTOR_ENTRY(tracepoint, vector)              \
+	SEC("raw_tp/" #tracepoint "_entry")           \
+	int tracepoint##_entry(u64 *args)             \
+	{                                             \
+		return enter_vector(vector, args[0]); \
+	}
+
+VECTOR_ENTRY(local_timer, VECTOR_LOCAL_TIMER)
+VECTOR_ENTRY(reschedule, VECTOR_RESCHEDULE)
+VECTOR_ENTRY(call_function, VECTOR_CALL_FUNCTION)
+VECTOR_ENTRY(call_function_single, VECTOR_CALL_FUNCTION_SINGLE)
+VECTOR_ENTRY(irq_work, VECTOR_IRQ_WORK)
+VECTOR_ENTRY(x86_platform_ipi, VECTOR_X86_PLATFORM_IPI)
+VECTOR_ENTRY(spurious_apic, VECTOR_SPURIOUS_APIC)
+VECTOR_ENTRY(error_apic, VECTOR_ERROR_APIC)
+VECTOR_ENTRY(threshold_apic, VECTOR_THRESHOLD_APIC)
+VECTOR_ENTRY(deferred_error_apic, VECTOR_DEFERRED_ERROR_APIC)
+VECTOR_ENTRY(thermal_apic, VECTOR_THERMAL_APIC)
+VECTOR_ENTRY(timer_interrupt, VECTOR_LOCAL_TIMER)
+VECTOR_ENTRY(doorbell, VECTOR_DOORBELL)
+
+SEC("raw_tp")
+int vector_exit(u64 *args)
+{
+	struct cpu *cpu = measured_cpu();
+
+	claim_new_queues(cpu);
+	exit_run(cpu, LEVEL_HARDIRQ, args[0], RUN_ENDS);
+	return 0;
+}
+
+// On arm64 an IPI arrives inside a handler's run. Renaming that run counts it once.
+SEC("raw_tp/ipi_entry")
+int ipi_entry(u64 *args)
+{
+	struct cpu *cpu = measured_cpu();
+	struct frame *frame = cpu ? top_frame(cpu, LEVEL_HARDIRQ) : NULL;
+	enum vector vector;
+
+	if (!frame || !begin_change(cpu, LEVEL_HARDIRQ))
+		return 0;
+	vector = vector_for_reason((const char *)args[0]);
+	set_actor(&frame->key.handler, ACTOR_VECTOR, vector);
+	if (settings.by_cause)
+		take_vector_cause(cpu, vector, &frame->key.cause);
+	end_change(cpu, LEVEL_HARDIRQ);
+	return 0;
+}
+
+// x86 tells only how long an NMI handler took, so counters stay with the context it interrupted.
+SEC("raw_tp/nmi_handler")
+int nmi_handler(u64 *args)
+{
+	struct cpu *cpu = measured_cpu();
+	struct key key = { .handler = { .kind = ACTOR_VECTOR, .number = VECTOR_NMI } };
+	struct reading own = { .ns = args[1] };
+	struct slot *slot;
+	u64 tenant;
+
+	if (!cpu || (s64)own.ns < 0 || !begin_change(cpu, LEVEL_NMI))
+		return 0;
+	level_of(cpu, LEVEL_NMI)->total.ns += own.ns;
+	tenant = cpu->stack.tenant;
+	if (settings.by_context && tenant < TENANTS)
+		cpu->stack.books[tenant][LEVEL_NMI].ns += own.ns;
+	// User space has made the slot: an NMI cannot take the lock that claiming one needs.
+	key.cpu = cpu->stack.cpu;
+	slot = settings.by_context ? NULL : bpf_map_lookup_elem(&handlers, &key);
+	if (slot)
+		add_to_slot(slot, &own, own.ns, (u32)args[2] ? RUN_ENDS : RUN_ENDS_UNHANDLED);
+	end_change(cpu, LEVEL_NMI);
+	return 0;
+}

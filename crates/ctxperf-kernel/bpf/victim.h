@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// Who waits while a handler runs: the current task, unless that is a thread which only serves
+// interrupts. Then it is the task that this thread displaced.
+#pragma once
+
+#include "actor.h"
+
+struct displacements {
+	struct actor victim;
+	// NULL if the CPU was given up freely. Only ever probed, since the task may be gone.
+	struct task_struct *task;
+	u64 runtime_ns;
+	u64 since_ns;
+};
+PRIVATE_PER_CPU(displacements)
+
+static __always_inline bool victims_matter(void)
+{
+	return settings.by_victim || settings.stall_ns;
+}
+
+// Remembers the current task as it leaves the CPU to a serving thread.
+static __always_inline void displace_current(struct cpu *cpu, bool runnable)
+{
+	struct displacements *displaced = displacements_of(cpu);
+	struct task_struct *task = current_task();
+
+	if (!displaced)
+		return;
+	identify_current(&displaced->victim);
+	displaced->task = runnable ? task : NULL;
+	displaced->runtime_ns = BPF_CORE_READ(task, se.sum_exec_runtime);
+	displaced->since_ns = bpf_ktime_get_ns();
+}
+
+// Whether the displaced task still waits here, and has not moved on to another CPU.
+static __always_inline bool still_waits(const struct displacements *displaced)
+{
+	struct task_struct *task = displaced->task;
+
+	if (!task || BPF_CORE_READ(task, se.sum_exec_runtime) != displaced->runtime_ns)
+		return false;
+	// The current task counts as on its CPU until the switch away from it is over.
+	return task == current_task() || !bpf_core_field_exists(task->on_cpu) ||
+	       !BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu);
+}
+
+// A serving thread that keeps nobody waiting robs only the idle task.
+static __noinline int identify_victim(struct cpu *cpu, struct actor *victim)
+{
+	struct displacements *displaced;
+
+	if (!cpu->stack.serving)
+		return identify_current(victim);
+	displaced = displacements_of(cpu);
+	if (displaced && still_waits(displaced))
+		*victim = displaced->victim;
+	else
+		set_actor(victim, ACTOR_TASK, 0);
+	return 0;
+}

@@ -1,0 +1,52 @@
+//! Compiles the BPF programs for the target's byte order.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+fn main() -> ExitCode {
+    println!("cargo::rerun-if-changed=bpf");
+    println!("cargo::rerun-if-env-changed=CLANG");
+    match compile("full.bpf.o", &[]).and_then(|()| compile("plain.bpf.o", &["-DPLAIN"])) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(problem) => {
+            eprintln!("{problem}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn from_cargo(name: &str) -> Result<OsString, String> {
+    env::var_os(name).ok_or_else(|| format!("cargo did not set {name}"))
+}
+
+fn compile(object: &str, defines: &[&str]) -> Result<(), String> {
+    let clang = env::var_os("CLANG").unwrap_or_else(|| "clang".into());
+    let big_endian = from_cargo("CARGO_CFG_TARGET_ENDIAN")? == "big";
+    let status = Command::new(&clang)
+        .args(["-target", if big_endian { "bpfeb" } else { "bpfel" }])
+        // Newer compilers default to instructions that 5.10 verifies less well, or not at all.
+        .arg("-mcpu=v2")
+        .args([
+            "-O2",
+            "-g",
+            "-Wall",
+            "-Werror",
+            "-fno-strict-aliasing",
+            "-fdebug-compilation-dir=.",
+        ])
+        .args(defines)
+        .arg("-I")
+        .arg(from_cargo("DEP_BPF_INCLUDE")?)
+        .args(["-c", "bpf/ctxperf.bpf.c", "-o"])
+        .arg(PathBuf::from(from_cargo("OUT_DIR")?).join(object))
+        .status()
+        .map_err(|cause| {
+            format!(
+                "cannot run {}: {cause}\ninstall the `clang` package, or set CLANG to its path",
+                clang.display()
+            )
+        })?;
+    if status.success() { Ok(()) } else { Err("clang rejected the BPF programs".to_owned()) }
+}

@@ -1,0 +1,231 @@
+//! The memory shared with the BPF programs. `bpf/abi.h` explains each field.
+
+#![allow(missing_docs, reason = "bpf/abi.h is the one place that documents these")]
+#![allow(missing_debug_implementations, reason = "zerocopy derives a marker type for each field")]
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// Declares C structs, and records their layouts for the test against the compiled programs.
+macro_rules! structs {
+    ($($c_name:literal $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
+        $(
+            #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+            #[derive(FromBytes, IntoBytes, Immutable)]
+            #[repr(C)]
+            pub struct $name { $(pub $field: $type),* }
+
+            impl Default for $name {
+                fn default() -> Self {
+                    zerocopy::FromZeros::new_zeroed()
+                }
+            }
+        )*
+
+        #[cfg(test)]
+        const LAYOUTS: &[(&str, usize, &[(&str, usize)])] = &[$(
+            ($c_name, size_of::<$name>(), &[$((stringify!($field), std::mem::offset_of!($name, $field))),*])
+        ),*];
+    };
+}
+
+/// Declares C enums, and records their values likewise.
+macro_rules! enums {
+    ($($prefix:literal $name:ident { $($variant:ident),* $(,)? })*) => {
+        $(
+            #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+            pub enum $name { $($variant),* }
+
+            impl $name {
+                pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+                pub fn from_raw(raw: u32) -> Option<Self> {
+                    Self::ALL.get(raw as usize).copied()
+                }
+            }
+        )*
+
+        #[cfg(test)]
+        const VARIANTS: &[(&str, &[&str])] = &[$(($prefix, &[$(stringify!($variant)),*])),*];
+    };
+}
+
+pub const MAX_COUNTERS: usize = 8;
+pub const MAX_CGROUPS: usize = 8;
+pub const HISTOGRAM_BUCKETS: usize = 256;
+pub const DEFERRED_WORK_GAPS: u64 = 10;
+pub const LEVELS: usize = Level::ALL.len();
+pub const TENANTS: usize = Tenant::ALL.len();
+pub const TALLIES: usize = Tally::ALL.len();
+pub const PID_HIDDEN: u32 = u32::MAX;
+const MAX_HARDIRQ_DEPTH: usize = 4;
+const FRAMES: usize = Level::Hardirq as usize + MAX_HARDIRQ_DEPTH;
+const NAME_BYTES: usize = 128;
+const STALL_PARTS: usize = 8;
+
+enums! {
+    "level" Level { Task, Softirq, Hardirq, Nmi }
+    "actor" ActorKind { None, Hardirq, Softirq, Vector, Thread, Task, Mixed, Unknown, Calibration }
+    "vector" Vector {
+        LocalTimer, Reschedule, CallFunction, CallFunctionSingle, IrqWork, X86PlatformIpi,
+        SpuriousApic, ErrorApic, ThresholdApic, DeferredErrorApic, ThermalApic, Doorbell,
+        TimerBroadcast, OtherIpi, Nmi,
+    }
+    "tenant" Tenant { Idle, Other, Target }
+    "target" Target { None, Processes, Threads, Cgroups }
+    "tally" Tally {
+        UnmatchedEntry, UnmatchedExit, HookReentered, ReadingDisturbed, DetailDropped, RunDropped,
+        StallDropped, RunSplit, SwitchUnseen, UncertainNs,
+    }
+}
+
+structs! {
+    "config" Config {
+        counters: u64,
+        by_context: u8,
+        by_victim: u8,
+        by_cause: u8,
+        softirqs_sleep: u8,
+        target: u32,
+        awaited_pid: u32,
+        cgroup_count: u32,
+        cgroups: [u64; MAX_CGROUPS],
+        stall_ns: u64,
+        softnet_from_runqueue: i64,
+    }
+    "counter" Counter { value: u64, enabled_ns: u64, running_ns: u64 }
+    "reading" Reading { ns: u64, counters: [Counter; MAX_COUNTERS] }
+    "actor" Actor { kind: u32, number: u32, pid: u64, tag: [u8; 16] }
+    "name" Name { text: [u8; NAME_BYTES], sharers_left: u64 }
+    "key" Key { cpu: u64, handler: Actor, victim: Actor, cause: Actor }
+    "slot" Slot {
+        spacer: [u64; 8],
+        charges_ended: u64,
+        runs: u64,
+        unhandled: u64,
+        max_ns: u64,
+        own: Reading,
+        charges_begun: u64,
+        histogram: [u32; HISTOGRAM_BUCKETS],
+    }
+    "frame" Frame {
+        key: Key,
+        victim: Actor,
+        cookie: u64,
+        banked_ns: u64,
+        epoch: u64,
+        start: Reading,
+        inner: Reading,
+    }
+    "level_state" LevelState {
+        sequence: u32,
+        depth: u32,
+        has_entered: u64,
+        total: Reading,
+        latest: Reading,
+    }
+    "stack" Stack {
+        cpu: u32,
+        enabled: u32,
+        paused_ns: u64,
+        tenant: u32,
+        serving: u32,
+        tenant_thread: u64,
+        unreadable: [u32; MAX_COUNTERS],
+        poke_sequence: u64,
+        poked: Reading,
+        levels: [LevelState; LEVELS],
+        frames: [Frame; FRAMES],
+        books: [[Reading; LEVELS]; TENANTS],
+    }
+    "stall_part" StallPart { handler: Actor, ns: u64, runs: u64 }
+    "stall" Stall {
+        cpu: u64,
+        serial: u64,
+        epoch: u64,
+        begin_ns: u64,
+        end_ns: u64,
+        busy_ns: u64,
+        victim: Actor,
+        part_count: u64,
+        parts: [StallPart; STALL_PARTS],
+    }
+    "cpu" Cpu {
+        stack: Stack,
+        stall: Stall,
+        stall_gap_ns: u64,
+        subtract_ns: u64,
+        tallies: [u64; TALLIES],
+        padding: [u64; 32],
+    }
+}
+
+impl Actor {
+    pub fn kind(&self) -> ActorKind {
+        ActorKind::from_raw(self.kind).unwrap_or(ActorKind::Unknown)
+    }
+}
+
+impl Slot {
+    /// Whether no charge was under way while this copy was made.
+    pub fn is_whole(&self) -> bool {
+        let in_histogram = self.histogram.iter().fold(0_u32, |sum, &runs| sum.wrapping_add(runs));
+        self.charges_begun == self.charges_ended && in_histogram == self.runs as u32
+    }
+}
+
+impl Stack {
+    /// The open frames, outermost first.
+    pub fn open_frames(&self) -> impl DoubleEndedIterator<Item = (Level, &Frame)> {
+        [(Level::Task, 1), (Level::Softirq, 1), (Level::Hardirq, MAX_HARDIRQ_DEPTH)]
+            .into_iter()
+            .flat_map(|(level, capacity)| {
+                let depth = capacity.min(self.levels[level as usize].depth as usize);
+                self.frames[level as usize..][..depth].iter().map(move |frame| (level, frame))
+            })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libbpf_rs::btf::types::{Enum, MemberAttr, Struct};
+    use libbpf_rs::btf::{Btf, HasSize};
+
+    use super::{LAYOUTS, VARIANTS};
+    use crate::bpf::load::full_object;
+
+    #[test]
+    fn structs_match_the_compiled_programs() {
+        let btf = Btf::from_raw("ctxperf", full_object()).unwrap().unwrap();
+        for &(name, size, fields) in LAYOUTS {
+            let compiled =
+                btf.type_by_kind::<Struct>().find(|found| found.name().is_some_and(|n| n == name));
+            let compiled = compiled.expect(name);
+            let members: Vec<(&str, usize)> = compiled
+                .iter()
+                .map(|member| match member.attr {
+                    MemberAttr::Normal { offset } | MemberAttr::BitField { offset, .. } => {
+                        (member.name.unwrap().to_str().unwrap(), offset as usize / 8)
+                    }
+                })
+                .collect();
+            assert_eq!((compiled.size(), &members[..]), (size, fields), "struct {name}");
+        }
+    }
+
+    #[test]
+    fn enums_match_the_compiled_programs() {
+        let btf = Btf::from_raw("ctxperf", full_object()).unwrap().unwrap();
+        let enums: Vec<Enum> = btf.type_by_kind().collect();
+        let compiled: Vec<(String, i64)> = enums
+            .iter()
+            .flat_map(Enum::iter)
+            .map(|member| (member.name.unwrap().to_str().unwrap().replace('_', ""), member.value))
+            .collect();
+        for &(prefix, variants) in VARIANTS {
+            for (value, variant) in variants.iter().enumerate() {
+                let expected = (format!("{prefix}{variant}").to_uppercase(), value as i64);
+                assert!(compiled.contains(&expected), "{expected:?}");
+            }
+        }
+    }
+}

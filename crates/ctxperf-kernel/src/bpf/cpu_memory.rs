@@ -1,0 +1,132 @@
+//! Each CPU's context stack, read through a shared mapping so that no CPU is disturbed.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicU32, Ordering, fence};
+use std::time::{Duration, Instant};
+use std::{io, ptr, thread};
+
+use libbpf_rs::{Map, MapCore};
+use memmap2::{MmapOptions, MmapRaw};
+use zerocopy::IntoBytes;
+
+use super::abi::{Cpu, LEVELS, Stack};
+
+/// A hook ends within microseconds, unless a hypervisor takes its CPU away.
+const PATIENCE: Duration = Duration::from_millis(500);
+const ATTEMPTS_BETWEEN_YIELDS: u32 = 64;
+
+/// The mapped array of per-CPU memory.
+#[derive(Debug)]
+pub struct CpuMemory {
+    mapping: MmapRaw,
+    entries: u32,
+}
+
+/// One CPU's memory at one instant.
+#[derive(Debug, Clone, Default)]
+pub struct CpuView {
+    /// The copy.
+    pub cpu: Box<Cpu>,
+    /// The instant, on the caller's clock.
+    pub now_ns: u64,
+    /// False if hooks kept changing the memory, so that the copy may mix two instants.
+    pub settled: bool,
+}
+
+impl CpuMemory {
+    pub(super) fn map(array: &Map<'_>) -> io::Result<Self> {
+        let entries = array.max_entries();
+        let length = entries as usize * size_of::<Cpu>();
+        let mapping = MmapOptions::new().len(length).map_raw(array.as_fd().as_raw_fd())?;
+        Ok(Self { mapping, entries })
+    }
+
+    /// Copies an entry at a moment when no hook is changing it, and reads `clock` at that moment.
+    pub fn view(&self, index: u32, clock: impl Fn() -> u64) -> CpuView {
+        let mut view = CpuView::default();
+        let Some(entry) = self.entry(index) else { return view };
+        let mut second = Box::<Cpu>::default();
+        let started = Instant::now();
+        loop {
+            for _ in 0..ATTEMPTS_BETWEEN_YIELDS {
+                entry.copy_to(&mut view.cpu);
+                view.now_ns = clock();
+                entry.copy_to(&mut second);
+                // BPF on 5.10 has no store barrier, so on arm64 and POWER the sequence numbers
+                // alone could run ahead of the data. Two equal copies cannot.
+                if view.cpu.as_bytes() == second.as_bytes() && is_at_rest(&view.cpu.stack) {
+                    view.settled = true;
+                    return view;
+                }
+            }
+            if started.elapsed() > PATIENCE {
+                return view;
+            }
+            thread::yield_now();
+        }
+    }
+
+    /// Whether the hooks work on this CPU.
+    pub fn is_enabled(&self, index: u32) -> bool {
+        self.entry(index).is_some_and(|entry| entry.enabled().load(Ordering::Acquire) != 0)
+    }
+
+    /// Lets the hooks work on a CPU without running anything there, as an offline one needs.
+    pub fn enable(&self, index: u32) {
+        if let Some(entry) = self.entry(index) {
+            entry.enabled().store(1, Ordering::Release);
+        }
+    }
+
+    /// Empties the stack of an entry that is not enabled, and ties it to a CPU's counters.
+    pub fn reset(&self, index: u32, cpu: u32) {
+        if let Some(entry) = self.entry(index) {
+            let stack = Stack { cpu, ..Stack::default() };
+            // SAFETY: the entry is mapped writable, and no Rust reference to it is alive.
+            unsafe { ptr::copy_nonoverlapping(&raw const stack, &raw mut (*entry.cpu).stack, 1) };
+            fence(Ordering::SeqCst);
+        }
+    }
+
+    /// Hands every CPU the settings that follow from calibration. Call it before enabling any.
+    pub fn tune(&self, stall_gap_ns: u64, subtract_ns: u64) {
+        for entry in (0..self.entries).filter_map(|index| self.entry(index)) {
+            // SAFETY: the fields are mapped writable and aligned, and no hook writes them.
+            unsafe {
+                (&raw mut (*entry.cpu).stall_gap_ns).write_volatile(stall_gap_ns);
+                (&raw mut (*entry.cpu).subtract_ns).write_volatile(subtract_ns);
+            }
+        }
+    }
+
+    fn entry(&self, index: u32) -> Option<Entry<'_>> {
+        let cpu = self.mapping.as_mut_ptr().cast::<Cpu>().wrapping_add(index as usize);
+        (index < self.entries).then_some(Entry { cpu, _mapping: &self.mapping })
+    }
+}
+
+fn is_at_rest(stack: &Stack) -> bool {
+    stack.poke_sequence.is_multiple_of(2)
+        && (0..LEVELS).all(|level| stack.levels[level].sequence.is_multiple_of(2))
+}
+
+/// A pointer to one entry, valid while the mapping is.
+struct Entry<'mapping> {
+    cpu: *mut Cpu,
+    _mapping: &'mapping MmapRaw,
+}
+
+impl Entry<'_> {
+    fn copy_to(&self, copy: &mut Cpu) {
+        fence(Ordering::SeqCst);
+        // SAFETY: the entry is mapped and aligned. The kernel may write it meanwhile, but any
+        // bytes are a valid `Cpu`, and the fences keep the compiler from reusing an older read.
+        unsafe { ptr::copy_nonoverlapping(self.cpu, copy, 1) };
+        fence(Ordering::SeqCst);
+    }
+
+    fn enabled(&self) -> &AtomicU32 {
+        // SAFETY: the field is mapped and aligned, and every access to it is one whole word.
+        unsafe { AtomicU32::from_ptr(&raw mut (*self.cpu).stack.enabled) }
+    }
+}

@@ -1,0 +1,79 @@
+use std::io;
+
+/// Why BPF cannot do its work here.
+#[derive(Debug, thiserror::Error)]
+pub enum BpfError {
+    /// The kernel does not describe its own types.
+    #[error(
+        "this kernel has no BTF (/sys/kernel/btf/vmlinux), which telling contexts apart needs; \
+         boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, or count without contexts in `ctxperf stat`"
+    )]
+    NoBtf,
+    /// The caller may not trace.
+    #[error(
+        "telling contexts apart needs BPF, and this user lacks {missing}; \
+         run ctxperf as root, or grant it CAP_BPF and CAP_PERFMON"
+    )]
+    Unprivileged {
+        /// The capabilities that are missing.
+        missing: &'static str,
+    },
+    /// The kernel refuses even a caller that holds the capabilities.
+    #[error(
+        "the kernel refuses BPF although this user holds the capabilities for it; in a container, \
+         run privileged and in the host's user namespace; otherwise check lockdown, seccomp, \
+         SELinux or AppArmor, and before Linux 5.11 raise `ulimit -l`"
+    )]
+    Forbidden,
+    /// Lockdown bars BPF from reading the kernel's memory.
+    #[error(
+        "the kernel is locked down for confidentiality, which bars BPF tracing; \
+         boot with lockdown=integrity"
+    )]
+    LockedDown,
+    /// A tracepoint that every mode needs is absent.
+    #[error("this kernel has no `{0}` tracepoint for BPF; boot one built with CONFIG_BPF_EVENTS=y")]
+    NoTracepoint(&'static str),
+    /// The kernel did not accept the programs.
+    #[error(
+        "the kernel rejected ctxperf's BPF programs: {cause}; ctxperf needs Linux 5.10 or later, \
+         and on such a kernel this is a bug (CTXPERF_BPF_LOG=1 prints the details to report)"
+    )]
+    Rejected {
+        /// What libbpf said.
+        cause: libbpf_rs::Error,
+    },
+    /// The compiled object and this crate disagree.
+    #[error("the BPF object has no `{0}`; this build of ctxperf is broken")]
+    Incomplete(&'static str),
+    /// Any other call failed.
+    #[error("cannot {action}: {cause}")]
+    Failed {
+        /// What was being done.
+        action: &'static str,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
+
+/// Names the action in a failure of libbpf or the system.
+pub(super) trait During<T> {
+    fn during(self, action: &'static str) -> Result<T, BpfError>;
+}
+
+impl<T> During<T> for io::Result<T> {
+    fn during(self, action: &'static str) -> Result<T, BpfError> {
+        self.map_err(|cause| BpfError::Failed { action, cause })
+    }
+}
+
+impl<T> During<T> for libbpf_rs::Result<T> {
+    fn during(self, action: &'static str) -> Result<T, BpfError> {
+        self.map_err(|cause| io::Error::other(format!("{cause:#}"))).during(action)
+    }
+}
+
+/// Turns libbpf's negated error number into a result.
+pub(super) fn check(status: libc::c_int) -> io::Result<()> {
+    if status < 0 { Err(io::Error::from_raw_os_error(-status)) } else { Ok(()) }
+}

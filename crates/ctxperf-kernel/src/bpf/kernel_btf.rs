@@ -1,0 +1,54 @@
+use std::collections::HashSet;
+
+use libbpf_rs::btf::Btf;
+use libbpf_rs::btf::types::{DataSec, Typedef, Var};
+
+use super::BpfError;
+use super::load::route_library_messages;
+
+/// What the running kernel's BTF says it offers.
+#[derive(Debug)]
+pub struct KernelBtf {
+    tracepoints: HashSet<String>,
+    softnet_from_runqueue: Option<i64>,
+}
+
+impl KernelBtf {
+    /// Reads the BTF of the running kernel.
+    pub fn read() -> Result<Self, BpfError> {
+        route_library_messages();
+        let btf = Btf::from_path("/sys/kernel/btf/vmlinux").map_err(|_| BpfError::NoBtf)?;
+        let tracepoints = btf
+            .type_by_kind::<Typedef<'_>>()
+            .filter_map(|typedef| typedef.name()?.to_str()?.strip_prefix("btf_trace_"))
+            .map(str::to_owned)
+            .collect();
+        let softnet_from_runqueue = per_cpu_distance(&btf, "runqueues", "softnet_data");
+        Ok(Self { tracepoints, softnet_from_runqueue })
+    }
+
+    /// Whether BPF can attach to the tracepoint of this name.
+    pub fn has_tracepoint(&self, name: &str) -> bool {
+        self.tracepoints.contains(name)
+    }
+
+    /// How far each CPU's `softnet_data` lies from its run queue.
+    pub fn softnet_from_runqueue(&self) -> Option<i64> {
+        self.softnet_from_runqueue
+    }
+}
+
+fn per_cpu_distance(btf: &Btf<'_>, from: &str, to: &str) -> Option<i64> {
+    let section = btf
+        .type_by_kind::<DataSec<'_>>()
+        .find(|section| section.name().is_some_and(|name| name == ".data..percpu"))?;
+    let offset_of = |wanted: &str| {
+        let variable = section.iter().find(|variable| {
+            btf.type_by_id::<Var<'_>>(variable.ty)
+                .and_then(|var| var.name())
+                .is_some_and(|name| name == wanted)
+        });
+        variable.map(|variable| i64::from(variable.offset))
+    };
+    Some(offset_of(to)? - offset_of(from)?)
+}

@@ -1,0 +1,214 @@
+use std::{env, fs};
+
+use libbpf_rs::{ErrorKind, Object, ObjectBuilder, OpenObject, PrintLevel};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+use zerocopy::IntoBytes;
+
+use super::BpfError;
+use super::abi::{Config, MAX_COUNTERS, Target, Vector};
+use super::error::During;
+
+/// libelf reads the object in place, so it must be aligned as a file in memory would be.
+#[repr(C, align(8))]
+struct Aligned<Bytes: ?Sized>(Bytes);
+
+macro_rules! compiled {
+    ($name:literal) => {{
+        static OBJECT: &Aligned<[u8]> =
+            &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/", $name)));
+        &OBJECT.0
+    }};
+}
+
+/// The programs with every mode in them.
+pub(super) fn full_object() -> &'static [u8] {
+    compiled!("full.bpf.o")
+}
+
+/// Programs that user space runs itself.
+pub(super) const INTRODUCE: &str = "introduce";
+pub(super) const START_CPU: &str = "start_cpu";
+pub(super) const POKE_CPU: &str = "poke_cpu";
+
+/// The kernel's `PID_MAX_LIMIT`.
+const PID_LIMIT: u32 = 1 << 22;
+/// Room for about 4,000 stalls between two polls.
+const STALL_RING_BYTES: u32 = 2 << 20;
+
+/// A program and the tracepoint that runs it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Hook {
+    /// The function's name in `bpf/`.
+    pub program: &'static str,
+    /// The tracepoint's name, without its subsystem.
+    pub tracepoint: &'static str,
+}
+
+/// How many entries the preallocated tables hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Capacities {
+    /// Pairs of CPU and handler.
+    pub handlers: u32,
+    /// Such pairs, split further by victim and cause.
+    pub details: u32,
+    /// Names of device handlers and their threads.
+    pub names: u32,
+    /// Runs that have lost their CPU.
+    pub sleepers: u32,
+}
+
+impl Capacities {
+    /// Room for the pairs that occur in practice: every CPU runs its softirqs, vectors and a few
+    /// queues, and an IRQ visits a few CPUs. Any CPU may use any entry.
+    pub fn for_machine(cpus: u32, irqs: u32) -> Self {
+        Self {
+            handlers: 1024 + cpus * 64 + irqs * 8,
+            details: (cpus * 512).clamp(16_384, 49_152),
+            names: 1024 + irqs * 3,
+            sleepers: 1024 + irqs + cpus * 4,
+        }
+    }
+}
+
+/// Everything that is fixed once the programs are loaded.
+#[derive(Debug, Clone)]
+pub struct Blueprint {
+    /// One more than the highest CPU number.
+    pub cpus: u32,
+    /// The modes, which the programs see as constants.
+    pub config: Config,
+    /// The tables' sizes.
+    pub capacities: Capacities,
+    /// The hooks that may be attached later. No other hook's program is loaded.
+    pub hooks: Vec<Hook>,
+}
+
+impl Blueprint {
+    pub(super) fn load(&self) -> Result<Object, BpfError> {
+        require_privilege()?;
+        route_library_messages();
+        let bytes =
+            if self.config == Config::default() { compiled!("plain.bpf.o") } else { full_object() };
+        let mut object =
+            ObjectBuilder::default().open_memory(bytes).during("open the BPF object")?;
+        self.configure(&mut object).during("size the BPF maps")?;
+        with_unlimited_locked_memory(|| object.load()).map_err(|cause| match cause.kind() {
+            _ if is_locked_down() => BpfError::LockedDown,
+            // The verifier's refusal is EACCES, of the same kind as EPERM.
+            ErrorKind::PermissionDenied if !may_create_maps() => BpfError::Forbidden,
+            _ => BpfError::Rejected { cause },
+        })
+    }
+
+    fn configure(&self, object: &mut OpenObject) -> libbpf_rs::Result<()> {
+        for mut program in object.progs_mut() {
+            let name = program.name();
+            let controls = name == INTRODUCE
+                || name == START_CPU
+                || (name == POKE_CPU && self.config.counters > 0);
+            program.set_autoload(controls || self.hooks.iter().any(|hook| name == hook.program));
+        }
+        for mut map in object.maps_mut() {
+            let name = map.name().to_string_lossy();
+            if name == ".rodata.settings" {
+                map.set_initial_value(self.config.as_bytes())?;
+            } else if name == ".rodata.cpu_count" {
+                map.set_initial_value(self.cpus.as_bytes())?;
+            } else if let Some(entries) = self.entries_of(&name) {
+                map.set_max_entries(entries)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A map that the modes in use never touch gets the least size that the kernel allows.
+    fn entries_of(&self, map: &str) -> Option<u32> {
+        let cpus = self.cpus;
+        let Config { counters, by_context, by_victim, by_cause, target, stall_ns, .. } =
+            self.config;
+        let (handlers, victims, causes, stalls) =
+            (by_context == 0, by_victim != 0, by_cause != 0, stall_ns != 0);
+        let (entries, used) = match map {
+            "cpus" => (cpus + 1, true),
+            "counters" => (cpus * MAX_COUNTERS as u32, counters > 0),
+            "handlers" => (self.capacities.handlers, handlers),
+            "details" => (self.capacities.details, victims || causes),
+            "names" => (self.capacities.names, handlers),
+            "sleepers" => (self.capacities.sleepers, true),
+            "displacements" => (cpus, victims || stalls),
+            "joiners" => (cpus, stalls),
+            "requests" | "queues" => (cpus, causes),
+            "senders" => (cpus * Vector::ALL.len() as u32, causes),
+            "targets" => (PID_LIMIT / u64::BITS, target != Target::None as u32),
+            "stalls" => {
+                return Some(if stalls {
+                    STALL_RING_BYTES
+                } else {
+                    rustix::param::page_size() as u32
+                });
+            }
+            _ => return None,
+        };
+        Some(if used { entries } else { 1 })
+    }
+}
+
+fn require_privilege() -> Result<(), BpfError> {
+    let held = capabilities(None)
+        .map_err(Into::<std::io::Error>::into)
+        .during("read our capabilities")?
+        .effective;
+    let holds = |wanted: CapabilitySet| held.intersects(wanted | CapabilitySet::SYS_ADMIN);
+    let missing = match (holds(CapabilitySet::BPF), holds(CapabilitySet::PERFMON)) {
+        (true, true) => return Ok(()),
+        (true, false) => "CAP_PERFMON",
+        (false, true) => "CAP_BPF",
+        (false, false) => "CAP_BPF and CAP_PERFMON",
+    };
+    Err(BpfError::Unprivileged { missing })
+}
+
+fn is_locked_down() -> bool {
+    fs::read_to_string("/sys/kernel/security/lockdown")
+        .is_ok_and(|modes| modes.contains("[confidentiality]"))
+}
+
+/// Tries a map too large for the usual limit on locked memory.
+fn may_create_maps() -> bool {
+    let options = libbpf_sys::bpf_map_create_opts {
+        sz: size_of::<libbpf_sys::bpf_map_create_opts>() as _,
+        ..Default::default()
+    };
+    let create = || {
+        libbpf_rs::MapHandle::create(
+            libbpf_rs::MapType::LruHash,
+            None::<&str>,
+            4,
+            1024,
+            16_384,
+            &options,
+        )
+    };
+    with_unlimited_locked_memory(create).is_ok()
+}
+
+/// Before 5.11, maps and programs count against this limit as they are created. It is put back
+/// so that no command inherits it.
+fn with_unlimited_locked_memory<T>(work: impl FnOnce() -> T) -> T {
+    let before = getrlimit(Resource::Memlock);
+    let raise_to = |limit: Option<u64>| {
+        setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit })
+    };
+    // Newer kernels need neither, and on older ones a failure shows when loading.
+    let _ = raise_to(None).or_else(|_| raise_to(before.maximum));
+    let result = work();
+    let _ = setrlimit(Resource::Memlock, before);
+    result
+}
+
+/// libbpf prints to stderr by default, which would bury our one message.
+pub(super) fn route_library_messages() {
+    let print: fn(PrintLevel, String) = |_, message| eprint!("{message}");
+    libbpf_rs::set_print(env::var_os("CTXPERF_BPF_LOG").map(|_| (PrintLevel::Info, print)));
+}

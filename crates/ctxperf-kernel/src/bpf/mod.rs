@@ -1,0 +1,15 @@
+//! Loading the BPF programs, and reading what they sum.
+
+pub mod abi;
+mod cpu_memory;
+mod error;
+mod hash_map;
+mod kernel_btf;
+mod load;
+mod probes;
+
+pub use cpu_memory::{CpuMemory, CpuView};
+pub use error::BpfError;
+pub use kernel_btf::KernelBtf;
+pub use load::{Blueprint, Capacities, Hook};
+pub use probes::{Attached, Probes};

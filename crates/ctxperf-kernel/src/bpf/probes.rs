@@ -1,0 +1,257 @@
+use std::cell::RefCell;
+use std::fmt;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::rc::Rc;
+
+use libbpf_rs::{
+    Link, Map, MapCore, MapFlags, Object, ProgramMut, ProgramType, RingBuffer, RingBufferBuilder,
+};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::abi::{Actor, ActorKind, Key, MAX_COUNTERS, Name, Slot, Stall};
+use super::error::{During, check};
+use super::load::{INTRODUCE, POKE_CPU, START_CPU};
+use super::{Blueprint, BpfError, CpuMemory, Hook, hash_map};
+
+/// A charge takes nanoseconds, so a torn copy is all but never torn twice.
+const REREADS: usize = 16;
+
+/// The loaded programs and their maps. Nothing is pinned, so all of it ends with the process.
+pub struct Probes {
+    stall_ring: RingBuffer<'static>,
+    stalls: Rc<RefCell<Vec<Stall>>>,
+    memory: CpuMemory,
+    object: Object,
+}
+
+/// Hooks that stay attached while this lives.
+#[derive(Debug)]
+#[must_use]
+pub struct Attached {
+    links: Vec<Link>,
+}
+
+impl Drop for Attached {
+    /// Last first: to remove the first of two hooks, the kernel waits out a grace period.
+    fn drop(&mut self) {
+        while self.links.pop().is_some() {}
+    }
+}
+
+impl Probes {
+    /// Loads the programs, and attaches none.
+    pub fn load(blueprint: &Blueprint) -> Result<Self, BpfError> {
+        let object = blueprint.load()?;
+        let memory = CpuMemory::map(&map(&object, "cpus")?).during("map the per-CPU memory")?;
+        let stalls = Rc::new(RefCell::new(Vec::new()));
+        let sink = Rc::clone(&stalls);
+        let ring_map = map(&object, "stalls")?;
+        let mut ring = RingBufferBuilder::new();
+        ring.add(&ring_map, move |bytes: &[u8]| {
+            sink.borrow_mut().extend(Stall::read_from_bytes(bytes));
+            0
+        })
+        .during("open the stall log")?;
+        let stall_ring = ring.build().during("open the stall log")?;
+        let probes = Self { stall_ring, stalls, memory, object };
+        probes.run(INTRODUCE, None)?;
+        Ok(probes)
+    }
+
+    /// Attaches hooks of the blueprint. Those on one tracepoint fire in this order.
+    pub fn attach(&self, hooks: &[Hook]) -> Result<Attached, BpfError> {
+        let attach = |hook: &Hook| {
+            let program = self.program(hook.program)?;
+            match program.prog_type() {
+                ProgramType::Tracing => program.attach_trace(),
+                _ => program.attach_raw_tracepoint(hook.tracepoint),
+            }
+            .during("attach to a tracepoint")
+        };
+        Ok(Attached { links: hooks.iter().map(attach).collect::<Result<_, _>>()? })
+    }
+
+    /// The context stacks.
+    pub fn memory(&self) -> &CpuMemory {
+        &self.memory
+    }
+
+    /// Enables a CPU from that CPU itself. Returns whether its `NET_RX` runs can be split, or
+    /// `None` if it is offline.
+    pub fn start_cpu(&self, cpu: u32) -> Result<Option<bool>, BpfError> {
+        Ok(self.run(START_CPU, Some(cpu))?.map(|splits| splits != 0))
+    }
+
+    /// Has a CPU read its counters now, which costs it an interrupt.
+    pub fn poke_cpu(&self, cpu: u32) -> Result<(), BpfError> {
+        self.run(POKE_CPU, Some(cpu)).map(drop)
+    }
+
+    /// Makes an open event the hooks' counter number `index` on `cpu`.
+    pub fn set_counter(
+        &self,
+        cpu: u32,
+        index: usize,
+        event: BorrowedFd<'_>,
+    ) -> Result<(), BpfError> {
+        let entry = cpu * MAX_COUNTERS as u32 + index as u32;
+        self.map("counters")?
+            .update(entry.as_bytes(), event.as_raw_fd().as_bytes(), MapFlags::ANY)
+            .during("hand a counter to BPF")
+    }
+
+    /// Lets go of a CPU's counters, which the map would otherwise keep counting.
+    pub fn clear_counters(&self, cpu: u32) -> Result<(), BpfError> {
+        let counters = self.map("counters")?;
+        for entry in (cpu * MAX_COUNTERS as u32..).take(MAX_COUNTERS) {
+            // The only failure is an entry that holds no counter.
+            let _ = counters.delete(entry.as_bytes());
+        }
+        Ok(())
+    }
+
+    /// Sets the bits of the process or thread ids to follow. Call it before attaching.
+    pub fn set_targets(&self, ids: &[u32]) -> Result<(), BpfError> {
+        let targets = self.map("targets")?;
+        for id in ids {
+            let index = id / u64::BITS;
+            let word: Option<u64> =
+                hash_map::lookup(&targets, &index).during("read the targets")?;
+            let word = word.unwrap_or_default() | 1 << (id % u64::BITS);
+            targets
+                .update(index.as_bytes(), word.as_bytes(), MapFlags::ANY)
+                .during("set a target")?;
+        }
+        Ok(())
+    }
+
+    /// Creates the slot of a CPU and handler, for a hook that cannot claim one itself.
+    pub fn reserve_slot(&self, key: &Key) -> Result<(), BpfError> {
+        let table = self.table_of(key)?;
+        table
+            .update(hash_map::key_prefix(&table, key), Slot::default().as_bytes(), MapFlags::ANY)
+            .during("reserve a slot")
+    }
+
+    /// Visits a whole copy of every slot in use.
+    pub fn for_each_slot(&self, mut visit: impl FnMut(Key, &Slot)) -> Result<(), BpfError> {
+        let mut torn: Vec<Key> = Vec::new();
+        for table in ["handlers", "details"] {
+            hash_map::for_each(&self.map(table)?, |key: Key, slot: &Slot| {
+                if slot.is_whole() { visit(key, slot) } else { torn.push(key) }
+            })
+            .during("read the table of sums")?;
+        }
+        for key in torn {
+            if let Some(slot) = self.slot(&key)? {
+                visit(key, &slot);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads one slot.
+    pub fn slot(&self, key: &Key) -> Result<Option<Slot>, BpfError> {
+        let table = self.table_of(key)?;
+        let mut slot: Option<Slot> = None;
+        for _ in 0..REREADS {
+            slot = hash_map::lookup(&table, key).during("read the table of sums")?;
+            if slot.as_ref().is_none_or(Slot::is_whole) {
+                break;
+            }
+        }
+        Ok(slot)
+    }
+
+    /// The name that a device's handler had when it first ran.
+    pub fn name_of(&self, handler: &Actor) -> Result<Option<Name>, BpfError> {
+        hash_map::lookup(&self.map("names")?, handler).during("read a handler's name")
+    }
+
+    /// Takes the stalls logged since the last call.
+    pub fn take_stalls(&self) -> Result<Vec<Stall>, BpfError> {
+        self.stall_ring.consume().during("read the stall log")?;
+        Ok(self.stalls.take())
+    }
+
+    /// How often the kernel skipped a hook because it was already running. Linux 5.10 reports 0.
+    pub fn skipped_hooks(&self) -> Result<u64, BpfError> {
+        let mut skipped = 0;
+        for program in self.object.progs().filter(|program| program.autoload()) {
+            let mut info = libbpf_sys::bpf_prog_info::default();
+            let mut size = size_of_val(&info) as u32;
+            // SAFETY: `info` is `size` bytes long, and its null pointers ask for no arrays.
+            check(unsafe {
+                libbpf_sys::bpf_prog_get_info_by_fd(
+                    program.as_fd().as_raw_fd(),
+                    &raw mut info,
+                    &raw mut size,
+                )
+            })
+            .during("read a BPF program's statistics")?;
+            skipped += info.recursion_misses;
+        }
+        Ok(skipped)
+    }
+
+    /// The kernel's memory that the maps take, by its own account.
+    pub fn memory_bytes(&self) -> Result<u64, BpfError> {
+        let bytes_of = |map: Map<'_>| -> io::Result<u64> {
+            let info =
+                std::fs::read_to_string(format!("/proc/self/fdinfo/{}", map.as_fd().as_raw_fd()))?;
+            let bytes =
+                info.lines().find_map(|line| line.strip_prefix("memlock:")?.trim().parse().ok());
+            bytes.ok_or_else(|| io::Error::other("the kernel does not tell"))
+        };
+        self.object
+            .maps()
+            .map(bytes_of)
+            .sum::<io::Result<u64>>()
+            .during("find the size of a BPF map")
+    }
+
+    /// Runs a program once, here or on `cpu`. `None` means that the CPU is offline.
+    fn run(&self, name: &'static str, cpu: Option<u32>) -> Result<Option<u32>, BpfError> {
+        let mut options = libbpf_sys::bpf_test_run_opts {
+            sz: size_of::<libbpf_sys::bpf_test_run_opts>() as _,
+            flags: cpu.map_or(0, |_| libbpf_sys::BPF_F_TEST_RUN_ON_CPU),
+            cpu: cpu.unwrap_or_default(),
+            ..Default::default()
+        };
+        let program = self.program(name)?;
+        // SAFETY: `options` states its own size and points to no buffer.
+        match check(unsafe {
+            libbpf_sys::bpf_prog_test_run_opts(program.as_fd().as_raw_fd(), &raw mut options)
+        }) {
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) => Ok(None),
+            status => status.map(|()| Some(options.retval)).during("run a BPF program"),
+        }
+    }
+
+    fn table_of(&self, key: &Key) -> Result<Map<'_>, BpfError> {
+        let plain = key.victim.kind() == ActorKind::None && key.cause.kind() == ActorKind::None;
+        self.map(if plain { "handlers" } else { "details" })
+    }
+
+    fn map(&self, name: &'static str) -> Result<Map<'_>, BpfError> {
+        map(&self.object, name)
+    }
+
+    fn program(&self, name: &'static str) -> Result<ProgramMut<'_>, BpfError> {
+        self.object
+            .progs_mut()
+            .find(|program| program.name() == name)
+            .ok_or(BpfError::Incomplete(name))
+    }
+}
+
+fn map<'object>(object: &'object Object, name: &'static str) -> Result<Map<'object>, BpfError> {
+    object.maps().find(|map| map.name() == name).ok_or(BpfError::Incomplete(name))
+}
+
+impl fmt::Debug for Probes {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Probes").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,82 @@
+use std::time::Duration;
+use std::{fs, thread};
+
+use ctxperf_tests::{Signal, ctxperf, measure_alone, needs, note_codes, rows, workload};
+
+use super::{named, sum};
+
+#[test]
+fn an_unknown_interrupt_is_a_wrong_call_with_advice() {
+    needs!(Bpf);
+    assert!(ctxperf("irq -d 1 --irq NET_XR").run().refusal(2).contains("did you mean `NET_RX`?"));
+    assert!(ctxperf("irq -d 1 --irq 99999").run().refusal(2).contains("ctxperf list"));
+}
+
+#[test]
+fn a_ninth_event_is_refused_with_the_limit() {
+    needs!(Bpf);
+    let events = "cs,faults,migrations,minor-faults,major-faults,cpu-clock,task-clock,alignment-faults,emulation-faults";
+    assert!(ctxperf(&format!("irq -d 1 -e {events}")).run().refusal(2).contains("limit is 8"));
+}
+
+#[test]
+fn without_privilege_the_cure_is_named() {
+    needs!(Bpf);
+    assert!(
+        ctxperf("irq -d 1").unprivileged().run().refusal(1).contains("CAP_BPF and CAP_PERFMON")
+    );
+}
+
+#[test]
+fn ctrl_c_prints_what_was_measured() {
+    needs!(Bpf);
+    let _alone = measure_alone();
+    let mut running = ctxperf("irq --json -I 50ms").start();
+    running.next_report();
+    assert!(workload("udp 1000").status().unwrap().success());
+    let reports = running.stop(Signal::INT).exited(0).reports();
+    assert!(sum(reports.iter().flat_map(|report| named(report, "NET_RX")), "count") >= 1000);
+}
+
+#[test]
+fn a_full_table_of_victims_loses_no_run() {
+    needs!(Bpf);
+    let _alone = measure_alone();
+    const NAMES: u64 = 60_000;
+    let report = ctxperf("irq --json --irq NET_RX --by victim")
+        .workload(&format!("udp {NAMES} --rename"))
+        .run()
+        .report();
+    assert!(note_codes(&report).contains(&"details_full"));
+    assert!(sum(rows(&report).iter().filter(|row| row["victim"].is_null()), "count") > 0);
+    assert!(sum(rows(&report).iter(), "count") >= NAMES);
+}
+
+#[test]
+fn sigkill_leaves_no_hook_behind() {
+    needs!(Bpf, Tracefs);
+    let _alone = measure_alone();
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+    let mut running = ctxperf("irq --json -I 50ms -e sched:sched_switch").start();
+    running.next_report();
+    let infos = fs::read_dir(format!("/proc/{}/fdinfo", running.pid())).unwrap();
+    let infos: Vec<String> =
+        infos.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok()).collect();
+    let programs: Vec<u32> = infos
+        .iter()
+        .flat_map(|info| info.lines())
+        .filter_map(|line| line.strip_prefix("prog_id:"))
+        .map(|id| id.trim().parse().unwrap())
+        .collect();
+    let is_loaded = |id: &u32| libbpf_rs::Program::fd_from_id(*id).is_ok();
+    assert!(!programs.is_empty() && programs.iter().all(is_loaded));
+
+    running.stop(Signal::KILL);
+    // The kernel frees a program only after a grace period.
+    let gone = (0..600).any(|_| {
+        thread::sleep(Duration::from_millis(50));
+        !programs.iter().any(is_loaded)
+    });
+    assert!(gone, "{programs:?}");
+    assert_eq!(fs::read_to_string("/proc/self/mounts").unwrap(), mounts);
+}
