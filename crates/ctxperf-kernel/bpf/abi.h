@@ -7,7 +7,6 @@
 enum {
 	MAX_COUNTERS = 8,
 	MAX_HARDIRQ_DEPTH = 4,
-	MAX_CGROUPS = 8,
 	NAME_BYTES = 128,
 	HISTOGRAM_BUCKETS = 256,
 	STALL_PARTS = 8,
@@ -54,7 +53,7 @@ enum vector {
 // Whose turn it is on a CPU, as far as `stat --by context` cares.
 enum tenant { TENANT_IDLE, TENANT_OTHER, TENANT_TARGET, TENANTS };
 
-enum target { TARGET_NONE, TARGET_PROCESSES, TARGET_THREADS, TARGET_CGROUPS };
+enum target { TARGET_NONE, TARGET_PROCESSES, TARGET_THREADS, TARGET_CGROUP };
 
 // Events that user space turns into notes.
 enum tally {
@@ -82,9 +81,8 @@ struct config {
 	u8 softirqs_sleep;
 	u32 target;
 	// The paused command, which becomes a target when it execs.
-	u32 awaited_pid;
-	u32 cgroup_count;
-	u64 cgroups[MAX_CGROUPS];
+	u64 awaited_pid;
+	u64 cgroup;
 	// Zero turns the stall log off.
 	u64 stall_ns;
 	// How far a CPU's `softnet_data` lies from its run queue; zero if unknown.

@@ -62,8 +62,9 @@ SEC("raw_tp/sched_process_fork")
 int task_fork(u64 *args)
 {
 	struct task_struct *parent = (void *)args[0], *child = (void *)args[1];
+	bool inherits = settings.target == TARGET_PROCESSES && is_target(target_id(parent, ids_of(parent)));
 
-	set_target(target_id(child, ids_of(child)), is_target(target_id(parent, ids_of(parent))));
+	set_target(target_id(child, ids_of(child)), inherits);
 	return 0;
 }
 

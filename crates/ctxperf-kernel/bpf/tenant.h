@@ -44,22 +44,13 @@ static __always_inline void set_target(u32 id, bool wanted)
 		__sync_fetch_and_add(word, wanted ? bit : -bit);
 }
 
-__noinline int is_target_cgroup(u64 id)
-{
-#pragma unroll
-	for (u32 i = 0; i < MAX_CGROUPS; i++)
-		if (i < settings.cgroup_count && settings.cgroups[i] == id)
-			return true;
-	return false;
-}
-
 static __always_inline bool in_target_cgroup(struct task_struct *task)
 {
 	struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
 
 #pragma nounroll
 	for (int depth = 0; cgroup && depth < MAX_CGROUP_DEPTH; depth++) {
-		if (is_target_cgroup(BPF_CORE_READ(cgroup, kn, id)))
+		if (BPF_CORE_READ(cgroup, kn, id) == settings.cgroup)
 			return true;
 		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
 	}
@@ -72,7 +63,7 @@ static __always_inline enum tenant tenant_of(struct task_struct *task, u64 ids)
 		return TENANT_IDLE;
 	if (settings.target == TARGET_NONE)
 		return TENANT_OTHER;
-	if (settings.target == TARGET_CGROUPS)
+	if (settings.target == TARGET_CGROUP)
 		return in_target_cgroup(task) ? TENANT_TARGET : TENANT_OTHER;
 	return is_target(target_id(task, ids)) ? TENANT_TARGET : TENANT_OTHER;
 }

@@ -66,8 +66,6 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     ExitCode::from(match error.downcast_ref::<CannotRun>() {
         Some(CannotRun { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => NOT_FOUND,
         Some(_) => NOT_EXECUTABLE,
-        None if error.is::<Usage>() => WRONG_CALL,
-        None if error.downcast_ref().is_some_and(EventError::is_wrong_call) => WRONG_CALL,
         None if is_wrong_call(error) => WRONG_CALL,
         None => FAILED,
     })

@@ -2,11 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
 
+mod contexts;
 mod doctor;
+mod irq;
 mod list;
 mod output;
 mod session;
 mod stat;
 mod stat_limits;
-mod irq;
 mod workloads;

@@ -1,14 +1,13 @@
 //! Running measurements: counters and kernel-side sums, read as cumulative snapshots.
 
-mod hotplug;
-mod measurement;
-mod metrics;
-pub mod stat;
-mod target;
 pub mod contexts;
+mod hotplug;
 pub mod irq;
 mod measurement;
+mod metrics;
 pub mod stack;
+pub mod stat;
+mod target;
 
 pub use measurement::Measurement;
 pub use metrics::{Amount, Metrics};

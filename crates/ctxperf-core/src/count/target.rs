@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::event::{EventError, EventList};
@@ -184,6 +185,14 @@ impl Cgroup {
         let is_root = path.canonicalize().ok() == host.path(relative(&mount)).canonicalize().ok();
         let cgroup = Self { name: name.to_owned(), path, is_root };
         cgroup.open().map(|_| cgroup)
+    }
+
+    /// Its id in the kernel, if it belongs to version 2, where that is its inode's number.
+    pub fn v2_id(&self) -> Result<Option<u64>, TargetError> {
+        let metadata = self.open()?.metadata();
+        let metadata =
+            metadata.map_err(|cause| TargetError::NoCgroup { path: self.path.clone(), cause })?;
+        Ok(self.path.join("cgroup.controllers").exists().then_some(metadata.ino()))
     }
 
     /// Opens its directory, by which the kernel knows it.

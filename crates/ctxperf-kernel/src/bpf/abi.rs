@@ -50,7 +50,6 @@ macro_rules! enums {
 }
 
 pub const MAX_COUNTERS: usize = 8;
-pub const MAX_CGROUPS: usize = 8;
 pub const HISTOGRAM_BUCKETS: usize = 256;
 pub const DEFERRED_WORK_GAPS: u64 = 10;
 pub const LEVELS: usize = Level::ALL.len();
@@ -71,7 +70,7 @@ enums! {
         TimerBroadcast, OtherIpi, Nmi,
     }
     "tenant" Tenant { Idle, Other, Target }
-    "target" Target { None, Processes, Threads, Cgroups }
+    "target" Target { None, Processes, Threads, Cgroup }
     "tally" Tally {
         UnmatchedEntry, UnmatchedExit, HookReentered, ReadingDisturbed, DetailDropped, RunDropped,
         StallDropped, RunSplit, SwitchUnseen, UncertainNs,
@@ -86,9 +85,8 @@ structs! {
         by_cause: u8,
         softirqs_sleep: u8,
         target: u32,
-        awaited_pid: u32,
-        cgroup_count: u32,
-        cgroups: [u64; MAX_CGROUPS],
+        awaited_pid: u64,
+        cgroup: u64,
         stall_ns: u64,
         softnet_from_runqueue: i64,
     }

@@ -8,7 +8,7 @@ use ctxperf_core::context::Selector;
 use ctxperf_core::count::irq::{IrqMeasurement, IrqOptions};
 use ctxperf_core::event::PerCpuEvents;
 
-use crate::flags::{CountingFlags, OutputFlags, RunFlags, duration};
+use crate::flags::{EventFlags, OutputFlags, RunFlags, duration};
 use crate::output::print_once;
 use crate::session::Session;
 
@@ -48,7 +48,7 @@ pub struct Irq {
     all_cpus: bool,
 
     #[command(flatten)]
-    counting: CountingFlags,
+    events: EventFlags,
 
     #[command(flatten)]
     output: OutputFlags,
@@ -69,10 +69,10 @@ enum Key {
 
 impl Irq {
     pub fn run(self) -> Result<ExitCode> {
-        let host = self.counting.host();
-        let cpus = self.counting.cpus(&host)?;
-        let events = PerCpuEvents::new(self.counting.resolve(&host)?)?;
-        if self.counting.dry_run {
+        let host = self.events.host()?;
+        let cpus = self.events.cpus(&host)?;
+        let events = PerCpuEvents::new(self.events.resolve(&host)?)?;
+        if self.events.dry_run {
             let cpus = cpus.map_or_else(|| host.online_cpus(), Ok)?;
             print_once(&self.output, &events.list().dry_run(Some(&cpus)))?;
             return Ok(ExitCode::SUCCESS);

@@ -1,20 +1,20 @@
 //! The subcommands, one file each.
 
 mod doctor;
+mod irq;
 mod list;
 mod stat;
-mod irq;
 
 use std::process::ExitCode;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
+    /// Show what each interrupt handler costs, and whom it robs
+    Irq(irq::Irq),
     /// Count events for a command, a process, a cgroup or the machine
     Stat(stat::Stat),
     /// Show this machine's events and interrupts
     List(list::List),
-    /// Show what each interrupt handler costs, and whom it robs
-    Irq(irq::Irq),
     /// Say what works on this machine, and for the rest why not and what to do
     Doctor(doctor::Doctor),
 }
@@ -22,9 +22,9 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Irq(irq) => irq.run(),
             Self::Stat(stat) => stat.run(),
             Self::List(list) => list.run(),
-            Self::Irq(irq) => irq.run(),
             Self::Doctor(doctor) => doctor.run(),
         }
     }

@@ -4,9 +4,10 @@ use std::num::NonZeroU32;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use ctxperf_core::count::contexts::{ContextMeasurement, ContextOptions};
 use ctxperf_core::count::stat::{self, Request, StatError};
 use ctxperf_core::count::{Cpus, Target};
-use ctxperf_core::event::EventList;
+use ctxperf_core::event::{EventList, PerCpuEvents};
 use ctxperf_core::host::Host;
 use ctxperf_core::model::Note;
 
@@ -40,7 +41,10 @@ pub struct Stat {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Key {
+    /// Each CPU
     Cpu,
+    /// What really ran: task, hardirq, softirq or idle
+    Context,
 }
 
 /// A call whose flags make sense together.
@@ -51,6 +55,7 @@ struct Plan {
     /// `None` is COMMAND, which has no pid yet.
     target: Option<Target>,
     by_cpu: bool,
+    by_context: bool,
     title: String,
 }
 
@@ -58,13 +63,18 @@ impl Stat {
     pub fn run(self) -> Result<ExitCode> {
         let plan = self.plan()?;
         if self.events.dry_run {
-            let cpus = plan.target.as_ref().and_then(Target::cpus);
+            let cpus = plan
+                .target
+                .as_ref()
+                .and_then(Target::cpus)
+                .or(plan.by_context.then_some(&Cpus::All));
             let cpus = cpus.map(|cpus| cpus.online(&plan.host)).transpose()?;
             output::print_once(&self.output, &plan.events.dry_run(cpus.as_ref()))?;
             return Ok(ExitCode::SUCCESS);
         }
         let session = Session::open(&self.output, &self.run)?.until_exit_of(self.target.tasks());
         match self.repeat {
+            None if plan.by_context => session.run(|command| plan.start_by_context(command)),
             None => session.run(|command| plan.start(command)),
             Some(runs) => repeat(session, &plan, runs),
         }
@@ -80,12 +90,16 @@ impl Stat {
         let target = target.or(command.is_empty().then_some(Target::Cpus(Cpus::All)));
         let on_cpus = target.as_ref().is_some_and(|target| target.cpus().is_some());
         let by_cpu = self.by.contains(&Key::Cpu);
-        if by_cpu && !on_cpus {
+        let by_context = self.by.contains(&Key::Context);
+        if by_context && self.repeat.is_some() {
+            bail!(Usage::new("--by context measures one run; leave out -r"));
+        }
+        if by_cpu && !on_cpus && !by_context {
             bail!(Usage::new(
-                "a task's counters follow it across CPUs; use --by cpu with -a, -C or -G"
+                "a task's counters follow it across CPUs; use --by cpu with -a, -C, -G or context"
             ));
         }
-        let events = if self.events.events.is_empty() {
+        let events = if self.events.events.is_empty() && !by_context {
             let clock = if on_cpus { "cpu-clock" } else { "task-clock" };
             EventList::defaults(&host, clock, self.events.guests())?
         } else {
@@ -98,16 +112,35 @@ impl Stat {
                 format!("`{}`", words.join(" "))
             }
         };
-        Ok(Plan { host, events, target, by_cpu, title: format!("Counts for {subject}") })
+        Ok(Plan {
+            host,
+            events,
+            target,
+            by_cpu,
+            by_context,
+            title: format!("Counts for {subject}"),
+        })
     }
 }
 
 impl Plan {
+    fn target(&self, command: Option<u32>) -> Target {
+        self.target.clone().or(command.map(Target::Command)).unwrap_or(Target::Cpus(Cpus::All))
+    }
+
+    fn start_by_context(&self, command: Option<u32>) -> Result<ContextMeasurement> {
+        let options = ContextOptions {
+            target: self.target(command),
+            title: self.title.clone(),
+            by_cpu: self.by_cpu,
+        };
+        Ok(ContextMeasurement::start(&self.host, PerCpuEvents::new(self.events.clone())?, options)?)
+    }
+
     fn start(&self, command: Option<u32>) -> Result<stat::Stat> {
-        let target = self.target.clone().or(command.map(Target::Command));
         let request = Request {
             events: self.events.clone(),
-            target: target.unwrap_or(Target::Cpus(Cpus::All)),
+            target: self.target(command),
             by_cpu: self.by_cpu,
             title: self.title.clone(),
         };

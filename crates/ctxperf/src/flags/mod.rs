@@ -1,6 +1,5 @@
 //! Flags that several commands share, each set to be flattened into a command's own.
 
-mod counting;
 pub mod duration;
 mod events;
 mod target;
@@ -12,8 +11,6 @@ use std::time::Duration;
 use ctxperf_core::export::{Format, Separator};
 pub use events::EventFlags;
 pub use target::TargetFlags;
-
-pub use self::counting::CountingFlags;
 
 // Where results go, and in which format.
 #[derive(Debug, clap::Args)]

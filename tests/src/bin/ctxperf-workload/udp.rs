@@ -1,6 +1,6 @@
 use std::ffi::CString;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -18,6 +18,10 @@ pub struct Udp {
     #[arg(long)]
     to: Option<SocketAddr>,
 
+    /// Stop early, after this long
+    #[arg(long = "for", value_parser = humantime::parse_duration)]
+    limit: Option<Duration>,
+
     /// Take a new name before each datagram
     #[arg(long)]
     rename: bool,
@@ -32,6 +36,9 @@ impl Udp {
         let start = Instant::now();
         let mut datagram = [0];
         for sent in 0..self.count {
+            if self.limit.is_some_and(|limit| start.elapsed() > limit) {
+                break;
+            }
             if self.rename {
                 rustix::thread::set_name(&CString::new(format!("sender{sent}"))?)?;
             }

@@ -3,6 +3,7 @@
 mod causes;
 mod counts;
 mod faults;
+mod memory;
 mod stalls;
 
 use ctxperf_tests::{number, rows};

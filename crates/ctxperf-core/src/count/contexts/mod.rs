@@ -4,46 +4,29 @@ mod report;
 
 use std::collections::BTreeMap;
 
-use ctxperf_kernel::bpf::abi::{self, LEVELS, MAX_CGROUPS, Reading, TENANTS};
+use ctxperf_kernel::bpf::abi::{self, LEVELS, Reading, TENANTS};
 use ctxperf_kernel::bpf::{CpuView, Hook, KernelBtf};
 
-use super::Measurement;
 use super::stack::{
     ContextStack, CounterStates, Health, Request, StackError, add_reading, open_shares,
 };
+use super::{Cgroup, Cpus, Measurement, Target};
 use crate::context::{hardirq, softirq, task, vector};
 use crate::event::PerCpuEvents;
 use crate::host::Host;
-use crate::model::{CpuSet, Report};
+use crate::model::Report;
 
 /// CPUs are read one after another. If we lose our own CPU meanwhile, they are read again.
 const SPREAD_NS_PER_CPU: u64 = 50_000;
 const READ_ATTEMPTS: u32 = 8;
 
-/// Whose time is split.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Subject {
-    /// All that the CPUs do.
-    Cpus,
-    /// A paused command from its exec on, with its children.
-    Command(u32),
-    /// Processes, with the children they have from now on.
-    Processes(Vec<u32>),
-    /// Threads, likewise.
-    Threads(Vec<u32>),
-    /// The tasks in and below the cgroup v2 directories with these ids.
-    Cgroups(Vec<u64>),
-}
-
 /// What to measure, and how to split it into rows.
 #[derive(Debug, Clone)]
 pub struct ContextOptions {
     /// Whose time is split.
-    pub subject: Subject,
+    pub target: Target,
     /// The heading for people.
     pub title: String,
-    /// The CPUs to measure; `None` is all.
-    pub cpus: Option<CpuSet>,
     /// Rows for each CPU.
     pub by_cpu: bool,
 }
@@ -81,42 +64,36 @@ impl ContextMeasurement {
             [&hardirq::HOOKS[..], &softirq::HOOKS, &vector::hooks(&kernel), &[task::SWITCH_HOOK]]
                 .concat();
         let mut targets: Vec<u32> = Vec::new();
-        let target = match &options.subject {
-            Subject::Cpus => abi::Target::None,
-            Subject::Command(pid) => {
-                config.awaited_pid = *pid;
+        // Fails if a process or thread is gone.
+        options.target.threads(host)?;
+        let kind = match &options.target {
+            Target::Cpus(_) => abi::Target::None,
+            Target::Command(pid) => {
+                config.awaited_pid = (*pid).into();
                 hooks.extend([task::FORK_HOOK, task::EXEC_HOOK]);
                 abi::Target::Processes
             }
-            subject @ (Subject::Processes(ids) | Subject::Threads(ids)) => {
-                targets.clone_from(ids);
+            Target::Processes(pids) => {
+                targets.extend(pids.iter().map(|&pid| process_of(host, pid)));
                 hooks.push(task::FORK_HOOK);
-                if matches!(subject, Subject::Threads(_)) {
-                    abi::Target::Threads
-                } else {
-                    abi::Target::Processes
-                }
+                abi::Target::Processes
             }
-            Subject::Cgroups(ids) => {
-                let too_many = || {
-                    StackError::TooMuch(format!(
-                        "--by context follows at most {MAX_CGROUPS} cgroups; name their parent instead"
-                    ))
-                };
-                config.cgroups.get_mut(..ids.len()).ok_or_else(too_many)?.copy_from_slice(ids);
-                config.cgroup_count = ids.len() as u32;
-                abi::Target::Cgroups
+            Target::Threads(tids) => {
+                targets.clone_from(tids);
+                hooks.push(task::FORK_HOOK);
+                abi::Target::Threads
+            }
+            Target::Cgroups(cgroups, _) => {
+                config.cgroup = cgroup_id(cgroups)?;
+                abi::Target::Cgroup
             }
         };
-        config.target = target as u32;
-        let request = Request {
-            config,
-            hooks,
-            events,
-            cpus: options.cpus.clone(),
-            targets,
-            calibrates: false,
+        config.target = kind as u32;
+        let cpus = match options.target.cpus() {
+            Some(Cpus::Only(cpus)) => Some(cpus.clone()),
+            Some(Cpus::All) | None => None,
         };
+        let request = Request { config, hooks, events, cpus, targets, calibrates: false };
         let mut stack = ContextStack::attach(host, &kernel, request)?;
         stack.start_cpus()?;
         Ok(Self { options, stack, carried: BTreeMap::new() })
@@ -160,6 +137,22 @@ impl ContextMeasurement {
         }
         books
     }
+}
+
+/// `-p` also takes the id of any of a process's threads.
+fn process_of(host: &Host, id: u32) -> u32 {
+    let status = host.read(format!("proc/{id}/status")).unwrap_or_default();
+    status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok()).unwrap_or(id)
+}
+
+fn cgroup_id(cgroups: &[Cgroup]) -> Result<u64, StackError> {
+    let unsupported = |problem: &str| StackError::Unsupported(format!("--by context {problem}"));
+    let [cgroup] = cgroups else {
+        return Err(unsupported("follows one cgroup at a time; name one, or their parent"));
+    };
+    cgroup
+        .v2_id()?
+        .ok_or_else(|| unsupported("follows only cgroups of version 2; use -p on their processes"))
 }
 
 impl Measurement for ContextMeasurement {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use ctxperf_kernel::bpf::abi::{Level, Tenant};
 
-use super::{ContextMeasurement, ContextSnapshot, Subject};
+use super::{ContextMeasurement, ContextSnapshot};
+use crate::count::Target;
 use crate::count::stack::{Usage, add_counter_columns, reading_since};
 use crate::model::{Column, Note, Report, Table, TableBuilder, Unit};
 
@@ -70,8 +71,11 @@ impl ContextMeasurement {
     }
 
     fn rows(&self, earlier: &ContextSnapshot, later: &ContextSnapshot) -> Vec<Row> {
-        let tenants =
-            if self.options.subject == Subject::Cpus { Tenant::ALL } else { &[Tenant::Target] };
+        let tenants = if matches!(self.options.target, Target::Cpus(_)) {
+            Tenant::ALL
+        } else {
+            &[Tenant::Target]
+        };
         let mut rows: BTreeMap<(Option<u32>, Context), Usage> = BTreeMap::new();
         for (cpu, (books, states)) in &later.cpus {
             let before = earlier.cpus.get(cpu).map(|(books, _)| *books).unwrap_or_default();

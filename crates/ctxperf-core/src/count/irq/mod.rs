@@ -140,11 +140,6 @@ impl IrqMeasurement {
         })
     }
 
-    /// The kernel's memory that the measurement takes.
-    pub fn kernel_memory_bytes(&self) -> Result<u64, StackError> {
-        Ok(self.stack.probes().memory_bytes()?)
-    }
-
     /// What the hooks cost for each run, if that could be measured.
     pub fn probe_cost(&self) -> Option<&ProbeCost> {
         self.probe.as_ref().ok()

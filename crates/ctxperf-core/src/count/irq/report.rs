@@ -157,9 +157,13 @@ impl IrqMeasurement {
             }
         }
         if self.options.by_cause {
-            notes.extend(
-                self.cause_notes(later.health.tally_since(&earlier.health, Tally::RunSplit)),
+            notes.extend(self.limits_of_causes());
+        }
+        if let splits @ 1.. = later.health.tally_since(&earlier.health, Tally::RunSplit) {
+            let message = format!(
+                "a NET_RX run counts once for each cause whose queues it served, which adds {splits} to its count"
             );
+            notes.push(Note::new("runs_split", message));
         }
         notes
     }
@@ -189,11 +193,8 @@ impl IrqMeasurement {
         }
     }
 
-    fn cause_notes(&self, splits: u64) -> impl Iterator<Item = Note> {
-        let split = (splits > 0).then(|| {
-            let message = format!("a NET_RX run counts once for each cause whose queues it served, which adds {splits} to its count");
-            Note::new("runs_split", message)
-        });
+    /// What this kernel keeps `--by cause` from telling.
+    pub fn limits_of_causes(&self) -> impl Iterator<Item = Note> {
         let unsplit = (!self.stack.splits_net_rx()).then(|| {
             let message = "this kernel's BTF does not locate its receive queues, so a NET_RX run goes whole to whoever raised it, or to `mixed`";
             Note::new("runs_not_split", message)
@@ -201,9 +202,9 @@ impl IrqMeasurement {
         let senders = (!self.traces_senders).then(|| {
             Note::new(
                 "senders_unknown",
-                "this kernel does not trace who sends an IPI; Linux 6.4 does",
+                "this kernel does not trace who sends an IPI, as Linux does from 6.4",
             )
         });
-        [split, unsplit, senders].into_iter().flatten()
+        [unsplit, senders].into_iter().flatten()
     }
 }

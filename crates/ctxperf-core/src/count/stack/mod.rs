@@ -24,6 +24,7 @@ pub use self::open_frames::{latest_reading, open_shares};
 pub use self::usage::{
     CounterState, CounterStates, Usage, add_counter_columns, add_reading, reading_since,
 };
+use super::TargetError;
 use crate::context::SelectorError;
 use crate::event::{EventError, PerCpuEvents};
 use crate::host::{Host, HostError};
@@ -44,12 +45,15 @@ pub enum StackError {
     /// `/proc` or `/sys` is unreadable.
     #[error(transparent)]
     Host(#[from] HostError),
+    /// The target is not there.
+    #[error(transparent)]
+    Target(#[from] TargetError),
     /// `--irq` matches nothing.
     #[error(transparent)]
     Selector(#[from] SelectorError),
-    /// The request is past a limit of the hooks.
+    /// The request is beyond what the hooks can do.
     #[error("{0}")]
-    TooMuch(String),
+    Unsupported(String),
     /// `--subtract-probe` has nothing to subtract.
     #[error("cannot measure the probe's own cost: {0}; leave out --subtract-probe")]
     Uncalibrated(String),
@@ -60,8 +64,8 @@ impl StackError {
     pub fn is_wrong_call(&self) -> bool {
         match self {
             Self::Event(error) => error.is_wrong_call(),
-            Self::Selector(_) | Self::TooMuch(_) => true,
-            Self::Bpf(_) | Self::Host(_) | Self::Uncalibrated(_) => false,
+            Self::Selector(_) | Self::Unsupported(_) => true,
+            Self::Bpf(_) | Self::Host(_) | Self::Target(_) | Self::Uncalibrated(_) => false,
         }
     }
 }
@@ -112,7 +116,7 @@ impl ContextStack {
         let Request { mut config, mut hooks, events, cpus, targets, calibrates } = request;
         let counters = events.list().events().len();
         if counters > MAX_COUNTERS {
-            return Err(StackError::TooMuch(format!(
+            return Err(StackError::Unsupported(format!(
                 "{counters} events are too many: each is read at every change of context, so the \
                  limit is {MAX_COUNTERS}; split them over several runs"
             )));

@@ -2,8 +2,9 @@
 
 use ctxperf_kernel::bpf::abi::{Counter, MAX_COUNTERS, Reading};
 
+use crate::count::{Amount, Metrics};
 use crate::event::{Event, EventList};
-use crate::model::{Cell, Column, Note, TableBuilder, Unit};
+use crate::model::{Cell, Note, TableBuilder};
 
 /// What one CPU's counter is good for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +57,7 @@ pub fn reading_since(later: &Reading, earlier: &Reading) -> Reading {
     })
 }
 
-/// Adds a column for each event, and IPC where it has a meaning.
+/// Adds a column for each event, and for IPC and the other quotients that they allow.
 pub fn add_counter_columns<Row>(
     table: &mut TableBuilder<'_, Row>,
     events: &EventList,
@@ -65,16 +66,19 @@ pub fn add_counter_columns<Row>(
 ) {
     for (index, event) in events.events().iter().enumerate() {
         table.column(event.column(), |row| {
-            usage(row).marked(count(row, index).map(|count| event.cell(count)).into(), &[index])
+            usage(row).marked(count(row, index).map(|count| event.cell(count)).into(), index)
         });
     }
-    if let Some((instructions, cycles)) = events.ipc_operands() {
-        table.column(Column::new("ipc", "IPC", Unit::Ratio), |row| {
-            let ipc = count(row, instructions)
-                .zip(count(row, cycles))
-                .map(|(above, below)| above as f64 / below as f64);
-            usage(row).marked(ipc.into(), &[instructions, cycles])
-        });
+    let amounts = |row: &Row| -> Vec<Option<Amount>> {
+        let amount = |index: usize| {
+            let counted = usage(row).multiplexed_share(index).unwrap_or(1.0);
+            count(row, index).map(|count| Amount { value: count as f64, counted })
+        };
+        (0..events.events().len()).map(amount).collect()
+    };
+    let metrics = Metrics::of(events);
+    for (index, column) in metrics.columns().enumerate() {
+        table.column(column, |row| metrics.cells(&amounts(row), usage(row).ns()).nth(index));
     }
 }
 
@@ -108,9 +112,9 @@ impl Usage {
         (running_ns < enabled_ns).then(|| running_ns as f64 / enabled_ns as f64)
     }
 
-    /// Marks `cell` as an estimate if any of the counters behind it was multiplexed.
-    fn marked(&self, cell: Cell, counters: &[usize]) -> Cell {
-        let scaled = counters.iter().any(|&index| self.multiplexed_share(index).is_some());
+    /// Marks `cell` as an estimate if its counter was multiplexed.
+    fn marked(&self, cell: Cell, index: usize) -> Cell {
+        let scaled = self.multiplexed_share(index).is_some();
         if scaled && cell != Cell::Null { Cell::Estimate(Box::new(cell)) } else { cell }
     }
 
@@ -160,7 +164,7 @@ mod tests {
     fn a_multiplexed_count_is_scaled_and_marked() {
         let usage = usage(&[(Counting, 30, 100, 25), (Counting, 30, 100, 25)]);
         assert_eq!(
-            usage.marked(usage.count(0).into(), &[0]),
+            usage.marked(usage.count(0).into(), 0),
             Cell::Estimate(Box::new(Cell::Int(240)))
         );
     }

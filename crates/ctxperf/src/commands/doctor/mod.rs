@@ -1,6 +1,7 @@
 //! `ctxperf doctor`: what works on this machine, and for the rest why not and what to do.
 
 mod access;
+mod contexts;
 mod events;
 mod finding;
 mod machine;
@@ -26,6 +27,9 @@ const CHECKS: &[(&str, Check)] = &[
     ("perf_event_paranoid", access::paranoia),
     ("lockdown", access::lockdown),
     ("btf", machine::btf),
+    ("contexts", contexts::contexts),
+    ("vectors", contexts::vectors),
+    ("causes", contexts::causes),
     ("tracefs", events::tracefs),
     ("hardware_pmu", events::hardware_pmu),
     ("msr_tsc", events::msr_tsc),

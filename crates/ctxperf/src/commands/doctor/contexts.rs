@@ -1,0 +1,69 @@
+//! What BPF can tell apart here.
+
+use anyhow::Result;
+use ctxperf_core::context::vector;
+use ctxperf_core::count::irq::{IrqMeasurement, IrqOptions};
+use ctxperf_core::event::{EventList, Guests, PerCpuEvents};
+use ctxperf_core::host::Host;
+use ctxperf_core::model::duration_text;
+use ctxperf_kernel::bpf::KernelBtf;
+
+use super::finding::Finding;
+
+pub fn contexts(host: &Host) -> Finding {
+    try_irq(host, IrqOptions::default(), |irq| {
+        let cost = irq
+            .probe_cost()
+            .map(|cost| format!("; the probe costs {} per run", duration_text(cost.total_ns)));
+        Finding::works(format!(
+            "the hooks of `irq` and `stat --by context` attach{}",
+            cost.unwrap_or_default()
+        ))
+    })
+}
+
+pub fn causes(host: &Host) -> Finding {
+    try_irq(host, IrqOptions { by_cause: true, ..IrqOptions::default() }, |irq| {
+        let limits: Vec<String> = irq.limits_of_causes().map(|note| note.message).collect();
+        if limits.is_empty() {
+            Finding::works("`irq --by cause` names who raised each softirq and sent each IPI")
+        } else {
+            Finding::limited(limits.join(", and "), "all other causes are still named")
+        }
+    })
+}
+
+pub fn vectors(host: &Host) -> Finding {
+    if !host.is_live() {
+        return Finding::not_saved();
+    }
+    match KernelBtf::read().map(|kernel| vector::traced(&kernel)) {
+        Err(error) => Finding::refused(error),
+        Ok(vectors) if vectors.is_empty() => Finding::limited(
+            "this kernel traces no timer or IPI apart from the handler that delivers it",
+            "see /proc/interrupts for their counts",
+        ),
+        Ok(vectors) => {
+            let names: Vec<&str> = vectors.into_iter().map(vector::name).collect();
+            Finding::works(format!("`irq` times {}", names.join(", ")))
+        }
+    }
+}
+
+/// Measures one CPU, so that a busy machine pays next to nothing for the trial.
+fn try_irq(
+    host: &Host,
+    options: IrqOptions,
+    judge: impl Fn(&IrqMeasurement) -> Finding,
+) -> Finding {
+    let start = || -> Result<IrqMeasurement> {
+        let events = PerCpuEvents::new(EventList::resolve(host, &[] as &[&str], Guests::Protect)?)?;
+        let cpus = host.online_cpus()?.without(&host.isolated_cpus()).iter().take(1).collect();
+        Ok(IrqMeasurement::start(host, events, IrqOptions { cpus: Some(cpus), ..options })?)
+    };
+    if host.is_live() {
+        start().map_or_else(Finding::refused, |irq| judge(&irq))
+    } else {
+        Finding::not_saved()
+    }
+}

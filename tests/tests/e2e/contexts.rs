@@ -1,0 +1,139 @@
+//! `ctxperf stat --by context`: the books balance, and a task is charged only what it ran.
+
+use std::collections::BTreeMap;
+
+use ctxperf_tests::{
+    Running, Signal, ctxperf, measure_alone, needs, note_codes, number, rows, workload,
+};
+use serde_json::Value;
+
+const GETPPID: &str = "syscalls:sys_enter_getppid";
+const RECEIVED: &str = "net:netif_receive_skb";
+
+#[track_caller]
+fn context<'a>(report: &'a Value, name: &str) -> &'a Value {
+    rows(report)
+        .iter()
+        .find(|row| row["context"] == name)
+        .unwrap_or_else(|| panic!("no {name} in {report}"))
+}
+
+fn event(report: &Value, name: &str, event: &str) -> u64 {
+    number(&context(report, name)["events"], event)
+}
+
+/// A report from a run in which the kernel skipped no hook, which some do for some tasks.
+fn undisturbed(measure: impl Fn() -> Value) -> Value {
+    let mut reports = (0..30).map(|_| measure());
+    reports
+        .find(|report| !note_codes(report).contains(&"unseen_switches"))
+        .expect("the kernel skips hooks in every run")
+}
+
+fn assert_every_interval_balances(flags: &str, load: &str) {
+    let outcome =
+        ctxperf(&format!("stat --json -a --by cpu,context -I 100ms {flags}")).workload(load).run();
+    let reports = outcome.exited(0).reports();
+    assert!(reports.len() >= 4, "{outcome}");
+    // The last one is what remains after the last whole interval.
+    for report in &reports[..reports.len() - 1] {
+        let mut per_cpu: BTreeMap<u64, (u64, u64)> = BTreeMap::new();
+        for row in rows(report) {
+            let (time, clock) = per_cpu.entry(number(row, "cpu")).or_default();
+            *time += number(row, "time_ns");
+            *clock += row["events"]["cpu-clock"].as_u64().unwrap_or(number(row, "time_ns"));
+        }
+        let elapsed = number(report, "elapsed_ns");
+        assert_eq!(rows(report).len(), per_cpu.len() * 4);
+        for sum in per_cpu.into_values().flat_map(<[u64; 2]>::from) {
+            assert!(sum.abs_diff(elapsed) * 100 <= elapsed, "{sum} in {report}");
+        }
+    }
+}
+
+#[test]
+fn contexts_add_up_in_every_interval_on_idle_and_busy_cpus() {
+    needs!(Bpf);
+    let _alone = measure_alone();
+    for flags in ["", "-e cpu-clock"] {
+        for load in ["sleep 600ms", "spin 600ms --cpu 0", "udp 1000000000 --for 600ms --cpu 0"] {
+            assert_every_interval_balances(flags, load);
+        }
+    }
+}
+
+#[test]
+fn a_spinning_cpu_is_never_idle() {
+    needs!(Bpf);
+    let _alone = measure_alone();
+    let mut spinner = Running::spawn(&mut workload("spin 1min --cpu 0 --wait"));
+    spinner.await_ready();
+    spinner.proceed();
+    let mut running = ctxperf("stat --json -C 0 --by context -I 100ms").start();
+    let reports: Vec<Value> = (0..3).map(|_| running.next_report()).collect();
+    running.stop(Signal::INT);
+    spinner.stop(Signal::KILL);
+    for report in &reports[1..] {
+        assert_eq!(context(report, "idle")["time_ns"], 0, "{report}");
+        assert!(
+            number(context(report, "task"), "time_ns")
+                > number(context(report, "hardirq"), "time_ns"),
+            "{report}"
+        );
+    }
+}
+
+#[test]
+fn a_command_owns_its_system_calls_and_the_softirq_its_packets() {
+    needs!(Bpf, Tracefs, NotRealtime);
+    let _alone = measure_alone();
+    let measure = |load: &str| {
+        undisturbed(|| {
+            ctxperf(&format!("stat --json --by context -e {GETPPID},{RECEIVED}"))
+                .workload(load)
+                .run()
+                .report()
+        })
+    };
+    let mut neighbour = Running::spawn(&mut workload("syscalls 1000000000 --wait"));
+    neighbour.await_ready();
+    neighbour.proceed();
+    let report = measure("syscalls 1000 --children 3 --threads 2");
+    neighbour.stop(Signal::KILL);
+    assert_eq!(
+        ["task", "hardirq", "softirq"].map(|name| event(&report, name, GETPPID)),
+        [6000, 0, 0],
+        "{report}"
+    );
+    assert_eq!(rows(&report).len(), 3, "a command is never idle");
+
+    let report = measure("udp 5000");
+    assert_eq!(["task", "hardirq"].map(|name| event(&report, name, RECEIVED)), [0, 0], "{report}");
+    assert!(event(&report, "softirq", RECEIVED) >= 5000, "{report}");
+}
+
+#[test]
+fn a_running_process_or_thread_is_followed() {
+    needs!(Bpf, Tracefs);
+    let _alone = measure_alone();
+    for flag in ["-p", "-t"] {
+        let report = undisturbed(|| {
+            let mut target = Running::spawn(&mut workload("syscalls 5000 --wait"));
+            target.await_ready();
+            let measuring =
+                ctxperf(&format!("stat --json --by context -e {GETPPID} {flag} {}", target.pid()))
+                    .start_measuring();
+            target.finish().exited(0);
+            measuring.finish().report()
+        });
+        assert_eq!(event(&report, "task", GETPPID), 5000, "{report}");
+    }
+}
+
+#[test]
+fn a_dead_pid_is_refused() {
+    needs!(Bpf);
+    assert!(
+        ctxperf("stat --by context -p 4194303").run().refusal(1).contains("no process 4194303")
+    );
+}
