@@ -65,41 +65,27 @@ static __always_inline u32 sequence_above(struct cpu *cpu, enum level level)
 	return sum;
 }
 
-// The totals of every level that can run inside a frame of this one.
-static __always_inline void sum_inner_totals(struct cpu *cpu, enum level level, struct reading *sum)
+// One word of the totals of every level that can run inside a frame of this one.
+static __always_inline u64 inner_total(struct cpu *cpu, enum level level, u64 word)
 {
-	enum level first = capacity_of(level) > 1 ? level : level + 1;
+	u64 sum = 0;
 
-	reading_copy(sum, &level_of(cpu, first)->total);
 #pragma unroll
-	for (enum level above = first + 1; above < LEVELS; above++)
-		reading_add(sum, &level_of(cpu, above)->total);
+	for (enum level inner = capacity_of(level) > 1 ? level : level + 1; inner < LEVELS; inner++)
+		sum += WORD(&level_of(cpu, inner)->total, word);
+	return sum;
 }
 
-// Takes a reading and the matching inner totals. The clock is read nearest to the
-// handler, so that the time holds as little of the probe as it can.
-static __always_inline void stamp(struct cpu *cpu, enum level level, bool starting,
-				  struct reading *now, struct reading *inner)
+// Whether the reading just taken has to be taken again, because a higher level ran during it.
+static __always_inline bool must_repeat(struct cpu *cpu, enum level level, u32 before, int attempt)
 {
-#pragma nounroll
-	for (int attempt = 0; attempt < READING_ATTEMPTS; attempt++) {
-		u32 before = sequence_above(cpu, level);
-
-		barrier();
-		if (starting) {
-			sum_inner_totals(cpu, level, inner);
-			read_counters(&cpu->stack, now);
-			now->ns = bpf_ktime_get_ns();
-		} else {
-			now->ns = bpf_ktime_get_ns();
-			read_counters(&cpu->stack, now);
-			sum_inner_totals(cpu, level, inner);
-		}
-		barrier();
-		if (sequence_above(cpu, level) == before)
-			return;
-	}
+	barrier();
+	if (sequence_above(cpu, level) == before)
+		return false;
+	if (attempt < READING_ATTEMPTS)
+		return true;
 	tally(cpu, TALLY_READING_DISTURBED);
+	return false;
 }
 
 // Forgets the frames from `depth` up, whose exits were missed. Their time stays with the frame
@@ -132,9 +118,21 @@ static __always_inline struct frame *push_frame(struct cpu *cpu, enum level leve
 	return frame;
 }
 
+// The clock is read nearest to the handler, so that its time holds the least of the probe's.
 static __always_inline void start_frame(struct cpu *cpu, enum level level, struct frame *frame)
 {
-	stamp(cpu, level, true, &frame->start, &frame->inner);
+	int attempt = 0;
+	u32 before;
+
+#pragma nounroll
+	do {
+		before = sequence_above(cpu, level);
+		barrier();
+		for_each_word(i)
+			WORD(&frame->inner, i) = inner_total(cpu, level, i);
+		read_counters(&cpu->stack, &frame->start);
+		frame->start.ns = bpf_ktime_get_ns();
+	} while (must_repeat(cpu, level, before, ++attempt));
 }
 
 // The open frame that an exit belongs to.
@@ -163,12 +161,19 @@ static __always_inline void stop_frame(struct cpu *cpu, enum level level, struct
 				       struct reading *own)
 {
 	struct level_state *state = level_of(cpu, level);
+	int attempt = 0;
+	u32 before;
 
-	stamp(cpu, level, false, &state->latest, own);
-	reading_copy_negated(own, own);
-	reading_add(own, &frame->inner);
-	reading_add(own, &state->latest);
-	reading_subtract(own, &frame->start);
+#pragma nounroll
+	do {
+		before = sequence_above(cpu, level);
+		barrier();
+		state->latest.ns = bpf_ktime_get_ns();
+		read_counters(&cpu->stack, &state->latest);
+		for_each_word(i)
+			WORD(own, i) = WORD(&state->latest, i) - WORD(&frame->start, i) -
+				       (inner_total(cpu, level, i) - WORD(&frame->inner, i));
+	} while (must_repeat(cpu, level, before, ++attempt));
 	if ((s64)own->ns < 0)
 		own->ns = 0;
 	reading_add(&state->total, own);

@@ -30,26 +30,13 @@ static __always_inline void read_counters(struct stack *stack, struct reading *i
 		read_each_counter(stack, into);
 }
 
-// Defines `name(left, right)`, which applies an assignment to each field in use. The counters get
-// a function of their own, because inlined loops would slow the loading of every program.
-#define READING_OPERATION(name, assignment)                                                         \
-	static __noinline int name##_counters(struct counter *left, const struct counter *right)    \
-	{                                                                                           \
-		for_each_counter(i) {                                                               \
-			left[i].value assignment right[i].value;                                    \
-			left[i].enabled_ns assignment right[i].enabled_ns;                          \
-			left[i].running_ns assignment right[i].running_ns;                          \
-		}                                                                                   \
-		return 0;                                                                           \
-	}                                                                                           \
-	static __always_inline void name(struct reading *left, const struct reading *right)         \
-	{                                                                                           \
-		left->ns assignment right->ns;                                                      \
-		if (settings.counters)                                                              \
-			name##_counters(left->counters, right->counters);                           \
-	}
+// A reading is a row of words, of which the clock and each counter's three are in use.
+#define WORD(reading, i) (((u64 *)(reading))[i])
+#define for_each_word(i) \
+	_Pragma("nounroll") for (u64 i = 0, words = 1 + 3 * settings.counters; i < words; i++)
 
-READING_OPERATION(reading_copy, =)
-READING_OPERATION(reading_copy_negated, = -)
-READING_OPERATION(reading_add, +=)
-READING_OPERATION(reading_subtract, -=)
+static __always_inline void reading_add(struct reading *sum, const struct reading *more)
+{
+	for_each_word(i)
+		WORD(sum, i) += WORD(more, i);
+}

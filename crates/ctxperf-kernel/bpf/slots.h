@@ -33,7 +33,7 @@ static __always_inline struct slot *claim_slot(void *table, const struct key *ke
 	return bpf_map_lookup_elem(table, key);
 }
 
-static __noinline struct slot *slot_for(struct cpu *cpu, const struct key *key)
+static __always_inline struct slot *slot_for(struct cpu *cpu, const struct key *key)
 {
 	struct slot *slot;
 
@@ -69,8 +69,8 @@ static __always_inline u64 bucket_of(u64 ns)
 }
 
 // Adds a stretch of a run to a slot. `run_ns` is the whole run so far.
-static __noinline int add_to_slot(struct slot *slot, const struct reading *own, u64 run_ns,
-				  enum outcome outcome)
+static __always_inline void add_to_slot(struct slot *slot, const struct reading *own, u64 run_ns,
+					enum outcome outcome)
 {
 	u64 charges = slot->charges_begun + 1;
 
@@ -87,5 +87,4 @@ static __noinline int add_to_slot(struct slot *slot, const struct reading *own, 
 	}
 	barrier();
 	WRITE_ONCE(slot->charges_ended, charges);
-	return 0;
 }

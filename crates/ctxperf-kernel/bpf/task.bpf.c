@@ -40,7 +40,7 @@ int sched_switch(u64 *args)
 	abandon_frames(cpu, LEVEL_HARDIRQ, 0);
 	leave_softirq(cpu, prev->pid);
 	if (settings.by_context) {
-		verify_tenant(cpu);
+		verify_tenant_is(cpu, prev->pid);
 		cpu->stack.tenant_thread = (u32)next->pid;
 		change_tenant(cpu, tenant_of(next, (u64)next->tgid << 32 | (u32)next->pid));
 	} else {

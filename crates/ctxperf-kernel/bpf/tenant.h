@@ -69,12 +69,12 @@ static __always_inline enum tenant tenant_of(struct task_struct *task, u64 ids)
 }
 
 // One frame stays open for good, so no nanosecond falls between two tenants.
-static __noinline int change_tenant(struct cpu *cpu, enum tenant tenant)
+static __noinline int hand_over(struct cpu *cpu, enum tenant tenant)
 {
 	struct frame *frame = top_frame(cpu, LEVEL_TASK);
 	struct reading own;
 
-	if (cpu->stack.tenant == tenant || !frame || !begin_change(cpu, LEVEL_TASK))
+	if (!frame || !begin_change(cpu, LEVEL_TASK))
 		return 0;
 	stop_frame(cpu, LEVEL_TASK, frame, &own);
 	charge(cpu, LEVEL_TASK, frame, &own, RUN_CONTINUES);
@@ -84,8 +84,15 @@ static __noinline int change_tenant(struct cpu *cpu, enum tenant tenant)
 	return 0;
 }
 
-static __noinline int catch_up_with(struct cpu *cpu, u64 ids)
+static __always_inline void change_tenant(struct cpu *cpu, enum tenant tenant)
 {
+	if (tenant != cpu->stack.tenant)
+		hand_over(cpu, tenant);
+}
+
+static __noinline int catch_up(struct cpu *cpu)
+{
+	u64 ids = bpf_get_current_pid_tgid();
 	enum tenant tenant = tenant_of(current_task(), ids);
 	u64 seen_ns = level_of(cpu, LEVEL_TASK)->latest.ns;
 
@@ -100,18 +107,19 @@ static __noinline int catch_up_with(struct cpu *cpu, u64 ids)
 		seen_ns = cpu->stack.frames[LEVEL_TASK].start.ns;
 	tally(cpu, TALLY_SWITCH_UNSEEN);
 	__sync_fetch_and_add(&cpu->tallies[TALLY_UNCERTAIN_NS], bpf_ktime_get_ns() - seen_ns);
-	return change_tenant(cpu, tenant);
+	return hand_over(cpu, tenant);
 }
 
 // A kernel may skip hooks without counting it. If it skipped a switch, the time since the last
 // hook has gone to the wrong tenant: this ends that, and tallies how much it can have been.
+static __always_inline void verify_tenant_is(struct cpu *cpu, u32 current_thread)
+{
+	if (current_thread != cpu->stack.tenant_thread)
+		catch_up(cpu);
+}
+
 static __always_inline void verify_tenant(struct cpu *cpu)
 {
-	u64 ids;
-
-	if (!settings.by_context || !cpu)
-		return;
-	ids = bpf_get_current_pid_tgid();
-	if ((u32)ids != cpu->stack.tenant_thread)
-		catch_up_with(cpu, ids);
+	if (settings.by_context && cpu)
+		verify_tenant_is(cpu, bpf_get_current_pid_tgid());
 }

@@ -7,11 +7,11 @@ use anyhow::Result;
 use super::rig::Rig;
 use super::targets::Tool;
 
-const DATAGRAMS: &str = "udp 300000 --time";
-const SWITCHES: &str = "switch 600000";
+const DATAGRAMS: &str = "udp 50000 --time";
+const SWITCHES: &str = "switch 60000";
 
 /// The runs of the workload between the two readings that show growth.
-const GROWTH_RUNS: usize = 5;
+const GROWTH_RUNS: usize = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Measure {

@@ -1,12 +1,14 @@
 //! Starting tools and workloads, in a scratch directory.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CpuSet, sched_getaffinity};
@@ -27,6 +29,8 @@ pub struct Rig {
     scratch: TempDir,
     /// The CPU for workloads.
     cpu: usize,
+    /// The length of each workload's yardstick when it first ran.
+    yardstick_ns: RefCell<BTreeMap<&'static str, f64>>,
 }
 
 impl Rig {
@@ -44,7 +48,7 @@ impl Rig {
         symlink(binaries.join("ctxperf-workload"), scratch.path().join("workload"))?;
         let allowed = sched_getaffinity(None)?;
         let cpu = (0..CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).context("no CPU")?;
-        Ok(Self { binaries, peers: peers.into(), scratch, cpu })
+        Ok(Self { binaries, peers: peers.into(), scratch, cpu, yardstick_ns: RefCell::default() })
     }
 
     /// The machine and the peers' versions, which a published figure must come with.
@@ -64,12 +68,15 @@ impl Rig {
         ))
     }
 
-    /// Runs a workload, and returns the nanoseconds per operation that it prints.
-    pub fn cost_of(&self, workload: &str) -> Result<f64> {
+    /// Runs a workload, and returns its nanoseconds per operation at the speed of its first run.
+    pub fn cost_of(&self, workload: &'static str) -> Result<f64> {
         let mut command = Command::new(self.binaries.join("ctxperf-workload"));
         let line = read(command.args(workload.split(' ')).arg("--cpu").arg(self.cpu.to_string()))?;
-        let cost = line.split_once(" ns per ").and_then(|(cost, _)| cost.parse().ok());
-        cost.with_context(|| format!("the workload printed `{line}`"))
+        let numbers: Vec<f64> = line.split(' ').filter_map(|word| word.parse().ok()).collect();
+        let [yardsticks, yardstick_ns] = numbers[..] else {
+            bail!("the workload printed `{line}`")
+        };
+        Ok(yardsticks * *self.yardstick_ns.borrow_mut().entry(workload).or_insert(yardstick_ns))
     }
 
     /// Runs `tool` for as long as `command` lasts.

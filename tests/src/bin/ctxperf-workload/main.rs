@@ -3,6 +3,7 @@
 mod fanout;
 mod ipi;
 mod state;
+mod stopwatch;
 mod stores;
 mod switch;
 mod syscalls;
@@ -116,9 +117,4 @@ fn pin_to(cpu: usize) -> Result<()> {
 fn spin(duration: Duration) {
     let start = Instant::now();
     while start.elapsed() < duration {}
-}
-
-/// Prints the line that benchmarks read.
-fn print_cost(elapsed: Duration, count: u64, what: &str) {
-    println!("{:.1} ns per {what}", elapsed.as_nanos() as f64 / count.max(1) as f64);
 }

@@ -1,10 +1,10 @@
 use std::io::{self, Read, Write};
 use std::thread;
-use std::time::Instant;
 
 use anyhow::Result;
 
 use crate::Gate;
+use crate::stopwatch::Stopwatch;
 
 #[derive(Debug, clap::Args)]
 pub struct Switch {
@@ -17,17 +17,22 @@ impl Switch {
         crate::pin_to(rustix::thread::sched_getcpu())?;
         let (mut pings, mut ping) = io::pipe()?;
         let (mut pongs, mut pong) = io::pipe()?;
+        let (mut own_out, mut own_in) = io::pipe()?;
         thread::spawn(move || {
             while pings.read_exact(&mut [0]).and_then(|()| pong.write_all(&[0])).is_ok() {}
         });
         gate.pass()?;
         let round_trips = self.count.div_ceil(2);
-        let start = Instant::now();
+        let mut stopwatch = Stopwatch::start();
         for _ in 0..round_trips {
             ping.write_all(&[0])?;
             pongs.read_exact(&mut [0])?;
+            stopwatch.lap();
+            own_in.write_all(&[0])?;
+            own_out.read_exact(&mut [0])?;
+            stopwatch.lap();
         }
-        crate::print_cost(start.elapsed(), round_trips.saturating_mul(2), "switch");
+        stopwatch.print(2, "switch");
         Ok(())
     }
 }

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use crate::Gate;
+use crate::stopwatch::Stopwatch;
 
 #[derive(Debug, clap::Args)]
 pub struct Udp {
     count: u64,
 
-    /// Print the time per datagram
+    /// Print the time to send a datagram, against that to receive it
     #[arg(long)]
     time: bool,
 
@@ -34,6 +35,8 @@ impl Udp {
         socket.connect(self.to.map_or_else(|| socket.local_addr(), Ok)?)?;
         gate.pass()?;
         let start = Instant::now();
+        let mut stopwatch = self.time.then(Stopwatch::start);
+        let mut lap = || stopwatch.as_mut().map(Stopwatch::lap);
         let mut datagram = [0];
         for sent in 0..self.count {
             if self.limit.is_some_and(|limit| start.elapsed() > limit) {
@@ -44,12 +47,14 @@ impl Udp {
             }
             // With one datagram in flight, no softirq run can serve two.
             socket.send(&datagram)?;
+            lap();
             if self.to.is_none() {
                 socket.recv(&mut datagram)?;
             }
+            lap();
         }
-        if self.time {
-            crate::print_cost(start.elapsed(), self.count, "datagram");
+        if let Some(stopwatch) = stopwatch {
+            stopwatch.print(1, "datagram");
         }
         Ok(())
     }
