@@ -74,7 +74,9 @@ enum tally {
 #define PID_HIDDEN 0xffffffffu
 
 struct config {
-	u64 counters;
+	u32 counters;
+	// A bit for each counter that never has to take turns, and so needs no times.
+	u32 always_running;
 	u8 by_context;
 	u8 by_victim;
 	u8 by_cause;

@@ -11,16 +11,24 @@ struct {
 	__uint(value_size, sizeof(u32));
 } counters SEC(".maps");
 
-#define for_each_counter(i) \
-	_Pragma("nounroll") for (u64 i = 0; i < MAX_COUNTERS && i < settings.counters; i++)
-
 // Never inlined: every hook then runs the same instructions between its two readings, and
 // calibration measures exactly those.
 static __noinline int read_each_counter(struct stack *stack, struct reading *into)
 {
-	for_each_counter(i)
-		stack->unreadable[i] |= bpf_perf_event_read_value(&counters,
-			stack->cpu * MAX_COUNTERS + i, (void *)&into->counters[i], sizeof(struct counter));
+#pragma nounroll
+	for (u64 i = 0; i < MAX_COUNTERS && i < settings.counters; i++) {
+		struct counter *counter = &into->counters[i];
+		u32 entry = stack->cpu * MAX_COUNTERS + i;
+		u64 failed;
+
+		if (settings.always_running >> i & 1) {
+			counter->value = bpf_perf_event_read(&counters, entry);
+			failed = counter->value >> 63;
+		} else {
+			failed = bpf_perf_event_read_value(&counters, entry, (void *)counter, sizeof(*counter));
+		}
+		stack->unreadable[i] |= failed;
+	}
 	return 0;
 }
 

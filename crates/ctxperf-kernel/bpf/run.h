@@ -38,7 +38,7 @@ static __always_inline void charge(struct cpu *cpu, enum level level, struct fra
 		return;
 	}
 	frame->banked_ns += own->ns;
-	slot = slot_for(cpu, &frame->key);
+	slot = slot_for(cpu, level, &frame->key);
 	if (slot)
 		add_to_slot(slot, own, run_ns(cpu, frame), outcome);
 	if (settings.stall_ns && frame->key.handler.kind != ACTOR_CALIBRATION)

@@ -11,7 +11,15 @@ struct {
 	__uint(value_size, sizeof(struct slot));
 } handlers SEC(".maps");
 
-// Keyed by victim and cause too. Runs that find it full go to `handlers`, so sums stay whole.
+// Every CPU runs softirqs, and runs them most often, so theirs are found without hashing.
+// Softirq `i` of CPU `n` is entry `n * SOFTIRQS + i`.
+struct {
+	__uint(type, MAP_ARRAY);
+	__uint(key_size, sizeof(u32));
+	__uint(value_size, sizeof(struct slot));
+} softirqs SEC(".maps");
+
+// Keyed by victim and cause too. Runs that find it full go to the others, so sums stay whole.
 struct {
 	__uint(type, MAP_HASH);
 	__uint(key_size, sizeof(struct key));
@@ -33,8 +41,9 @@ static __always_inline struct slot *claim_slot(void *table, const struct key *ke
 	return bpf_map_lookup_elem(table, key);
 }
 
-static __always_inline struct slot *slot_for(struct cpu *cpu, const struct key *key)
+static __always_inline struct slot *slot_for(struct cpu *cpu, enum level level, const struct key *key)
 {
+	u32 index = key->cpu * SOFTIRQS + key->handler.number;
 	struct slot *slot;
 
 	if ((settings.by_victim || settings.by_cause) && (key->victim.kind || key->cause.kind)) {
@@ -43,7 +52,10 @@ static __always_inline struct slot *slot_for(struct cpu *cpu, const struct key *
 			return slot;
 		tally(cpu, TALLY_DETAIL_DROPPED);
 	}
-	slot = claim_slot(&handlers, key);
+	if (level == LEVEL_SOFTIRQ && key->handler.number < SOFTIRQS)
+		slot = bpf_map_lookup_elem(&softirqs, &index);
+	else
+		slot = claim_slot(&handlers, key);
 	if (!slot)
 		tally(cpu, TALLY_RUN_DROPPED);
 	return slot;

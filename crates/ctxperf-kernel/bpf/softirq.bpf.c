@@ -77,7 +77,7 @@ static __always_inline void change_cause(struct cpu *cpu, struct frame *frame,
 	if (same_actor(&frame->key.cause, cause))
 		return;
 	if (served_another) {
-		slot = slot_for(cpu, &frame->key);
+		slot = slot_for(cpu, LEVEL_SOFTIRQ, &frame->key);
 		if (slot)
 			add_to_slot(slot, NULL, run_ns(cpu, frame), RUN_ENDS);
 		frame->banked_ns = 0;

@@ -83,6 +83,14 @@ impl Event {
         !self.skips_some_cores && self.modifiers.exclude == Exclude::default()
     }
 
+    /// Whether the kernel can always count it, however many other events there are.
+    pub fn never_takes_turns(&self) -> bool {
+        let kinds = [abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT];
+        let needs_no_counter = |it: &Encoding| it.pmu == "msr" || kinds.contains(&it.attr.kind);
+        // A member of a group waits whenever another does.
+        self.group.is_none() && self.encodings.iter().all(needs_no_counter)
+    }
+
     /// Its column, within a row's `events`.
     pub fn column(&self) -> Column {
         let unit = match &self.unit {

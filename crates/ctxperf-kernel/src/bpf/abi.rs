@@ -52,6 +52,7 @@ macro_rules! enums {
 pub const MAX_COUNTERS: usize = 8;
 pub const HISTOGRAM_BUCKETS: usize = 256;
 pub const DEFERRED_WORK_GAPS: u64 = 10;
+pub const SOFTIRQS: u32 = 10;
 pub const LEVELS: usize = Level::ALL.len();
 pub const TENANTS: usize = Tenant::ALL.len();
 pub const TALLIES: usize = Tally::ALL.len();
@@ -79,7 +80,8 @@ enums! {
 
 structs! {
     "config" Config {
-        counters: u64,
+        counters: u32,
+        always_running: u32,
         by_context: u8,
         by_victim: u8,
         by_cause: u8,

@@ -6,7 +6,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use zerocopy::IntoBytes;
 
 use super::BpfError;
-use super::abi::{Config, MAX_COUNTERS, Target, Vector};
+use super::abi::{Config, MAX_COUNTERS, SOFTIRQS, Target, Vector};
 use super::error::During;
 
 /// libelf reads the object in place, so it must be aligned as a file in memory would be.
@@ -59,11 +59,11 @@ pub struct Capacities {
 }
 
 impl Capacities {
-    /// Room for the pairs that occur in practice: every CPU runs its softirqs, vectors and a few
+    /// Room for the pairs that occur in practice: every CPU runs its vectors and a few
     /// queues, and an IRQ visits a few CPUs. Any CPU may use any entry.
     pub fn for_machine(cpus: u32, irqs: u32) -> Self {
         Self {
-            handlers: 1024 + cpus * 64 + irqs * 8,
+            handlers: 1024 + cpus * 48 + irqs * 8,
             details: (cpus * 512).clamp(16_384, 49_152),
             names: 1024 + irqs * 3,
             sleepers: 1024 + irqs + cpus * 4,
@@ -133,6 +133,7 @@ impl Blueprint {
             "cpus" => (cpus + 1, true),
             "counters" => (cpus * MAX_COUNTERS as u32, counters > 0),
             "handlers" => (self.capacities.handlers, handlers),
+            "softirqs" => (cpus * SOFTIRQS, handlers),
             "details" => (self.capacities.details, victims || causes),
             "names" => (self.capacities.names, handlers),
             "sleepers" => (self.capacities.sleepers, true),

@@ -3,10 +3,10 @@
 pub mod abi;
 mod cpu_memory;
 mod error;
-mod hash_map;
 mod kernel_btf;
 mod load;
 mod probes;
+mod typed_map;
 
 pub use cpu_memory::{CpuMemory, CpuView};
 pub use error::BpfError;

@@ -9,10 +9,10 @@ use libbpf_rs::{
 };
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::abi::{Actor, ActorKind, Key, MAX_COUNTERS, Name, Slot, Stall};
+use super::abi::{Actor, ActorKind, Key, MAX_COUNTERS, Name, SOFTIRQS, Slot, Stall};
 use super::error::{During, check};
 use super::load::{INTRODUCE, POKE_CPU, START_CPU};
-use super::{Blueprint, BpfError, CpuMemory, Hook, hash_map};
+use super::{Blueprint, BpfError, CpuMemory, Hook, typed_map};
 
 /// A charge takes nanoseconds, so a torn copy is all but never torn twice.
 const REREADS: usize = 16;
@@ -117,7 +117,7 @@ impl Probes {
         for id in ids {
             let index = id / u64::BITS;
             let word: Option<u64> =
-                hash_map::lookup(&targets, &index).during("read the targets")?;
+                typed_map::lookup(&targets, &index).during("read the targets")?;
             let word = word.unwrap_or_default() | 1 << (id % u64::BITS);
             targets
                 .update(index.as_bytes(), word.as_bytes(), MapFlags::ANY)
@@ -128,21 +128,31 @@ impl Probes {
 
     /// Creates the slot of a CPU and handler, for a hook that cannot claim one itself.
     pub fn reserve_slot(&self, key: &Key) -> Result<(), BpfError> {
-        let table = self.table_of(key)?;
+        let table = self.map("handlers")?;
         table
-            .update(hash_map::key_prefix(&table, key), Slot::default().as_bytes(), MapFlags::ANY)
+            .update(typed_map::key_prefix(&table, key), Slot::default().as_bytes(), MapFlags::ANY)
             .during("reserve a slot")
     }
 
     /// Visits a whole copy of every slot in use.
     pub fn for_each_slot(&self, mut visit: impl FnMut(Key, &Slot)) -> Result<(), BpfError> {
         let mut torn: Vec<Key> = Vec::new();
+        let mut sort =
+            |key: Key, slot: &Slot| if slot.is_whole() { visit(key, slot) } else { torn.push(key) };
         for table in ["handlers", "details"] {
-            hash_map::for_each(&self.map(table)?, |key: Key, slot: &Slot| {
-                if slot.is_whole() { visit(key, slot) } else { torn.push(key) }
-            })
-            .during("read the table of sums")?;
+            typed_map::for_each(&self.map(table)?, &mut sort).during("read the table of sums")?;
         }
+        typed_map::for_each(&self.map("softirqs")?, |index: u32, slot: &Slot| {
+            let handler = Actor {
+                kind: ActorKind::Softirq as u32,
+                number: index % SOFTIRQS,
+                ..Actor::default()
+            };
+            if slot.charges_begun > 0 {
+                sort(Key { cpu: (index / SOFTIRQS).into(), handler, ..Key::default() }, slot);
+            }
+        })
+        .during("read the table of sums")?;
         for key in torn {
             if let Some(slot) = self.slot(&key)? {
                 visit(key, &slot);
@@ -153,10 +163,17 @@ impl Probes {
 
     /// Reads one slot.
     pub fn slot(&self, key: &Key) -> Result<Option<Slot>, BpfError> {
-        let table = self.table_of(key)?;
+        let plain = key.victim.kind() == ActorKind::None && key.cause.kind() == ActorKind::None;
+        let index = key.cpu as u32 * SOFTIRQS + key.handler.number;
+        let (table, key) = match key.handler.kind() {
+            _ if !plain => ("details", key.as_bytes()),
+            ActorKind::Softirq if key.handler.number < SOFTIRQS => ("softirqs", index.as_bytes()),
+            _ => ("handlers", key.as_bytes()),
+        };
+        let table = self.map(table)?;
         let mut slot: Option<Slot> = None;
         for _ in 0..REREADS {
-            slot = hash_map::lookup(&table, key).during("read the table of sums")?;
+            slot = typed_map::lookup(&table, key).during("read the table of sums")?;
             if slot.as_ref().is_none_or(Slot::is_whole) {
                 break;
             }
@@ -166,7 +183,7 @@ impl Probes {
 
     /// The name that a device's handler had when it first ran.
     pub fn name_of(&self, handler: &Actor) -> Result<Option<Name>, BpfError> {
-        hash_map::lookup(&self.map("names")?, handler).during("read a handler's name")
+        typed_map::lookup(&self.map("names")?, handler).during("read a handler's name")
     }
 
     /// Takes the stalls logged since the last call.
@@ -227,11 +244,6 @@ impl Probes {
             Err(error) if error.raw_os_error() == Some(libc::ENXIO) => Ok(None),
             status => status.map(|()| Some(options.retval)).during("run a BPF program"),
         }
-    }
-
-    fn table_of(&self, key: &Key) -> Result<Map<'_>, BpfError> {
-        let plain = key.victim.kind() == ActorKind::None && key.cause.kind() == ActorKind::None;
-        self.map(if plain { "handlers" } else { "details" })
     }
 
     fn map(&self, name: &'static str) -> Result<Map<'_>, BpfError> {

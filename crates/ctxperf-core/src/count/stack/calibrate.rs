@@ -135,7 +135,7 @@ impl ContextStack {
 fn whole_counts(batches: &[Batch], index: usize) -> impl Iterator<Item = f64> {
     let counters = batches.iter().map(move |batch| batch.inside.counters[index]);
     counters
-        .filter(|counter| counter.enabled_ns > 0 && counter.running_ns == counter.enabled_ns)
+        .filter(|counter| counter.running_ns == counter.enabled_ns)
         .map(|counter| counter.value as f64)
 }
 

@@ -126,7 +126,14 @@ impl ContextStack {
         }
         let possible = host.possible_cpus()?;
         let cpu_count = possible.iter().next_back().map_or(1, |last| last + 1);
-        config.counters = counters as u64;
+        config.counters = counters as u32;
+        let always_running = events
+            .list()
+            .events()
+            .iter()
+            .enumerate()
+            .filter(|(_, event)| event.never_takes_turns());
+        config.always_running = always_running.map(|(index, _)| 1 << index).sum();
         config.softirqs_sleep = host.is_preempt_rt().into();
 
         let pauses_for_hotplug = counters > 0 || config.by_context != 0;

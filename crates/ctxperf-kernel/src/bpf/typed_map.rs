@@ -1,4 +1,4 @@
-//! Typed reads of BPF hash maps.
+//! Typed reads of BPF maps.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -12,7 +12,7 @@ use super::error::check;
 const BATCH_ENTRIES: usize = 256;
 
 /// Looks up a key, of which the map may use only the first bytes.
-pub(super) fn lookup<K: IntoBytes + Immutable, V: FromBytes>(
+pub(super) fn lookup<K: IntoBytes + Immutable + ?Sized, V: FromBytes>(
     map: &Map<'_>,
     key: &K,
 ) -> libbpf_rs::Result<Option<V>> {
@@ -22,7 +22,7 @@ pub(super) fn lookup<K: IntoBytes + Immutable, V: FromBytes>(
 
 pub(super) fn key_prefix<'key>(
     map: &Map<'_>,
-    key: &'key (impl IntoBytes + Immutable),
+    key: &'key (impl IntoBytes + Immutable + ?Sized),
 ) -> &'key [u8] {
     let bytes = key.as_bytes();
     bytes.get(..map.key_size() as usize).unwrap_or(bytes)
@@ -42,23 +42,25 @@ pub(super) fn for_each<K: FromBytes + IntoBytes, V: FromBytes + IntoBytes>(
     }
     let mut keys = vec![0_u8; key_size * BATCH_ENTRIES];
     let mut values: Vec<V> = (0..BATCH_ENTRIES).map(|_| V::new_zeroed()).collect();
-    let mut bucket = 0_u32;
+    let mut position = 0_u32;
+    let mut resume_at: *mut u32 = ptr::null_mut();
     loop {
         let mut count = BATCH_ENTRIES as u32;
-        let position = (&raw mut bucket).cast();
+        let stopped_at = &raw mut position;
         // SAFETY: both buffers hold `count` entries of the map's sizes, any bytes are a valid
-        // `V`, and a hash map's position is one `u32`.
+        // `V`, and the position in a hash map or an array is one `u32`.
         let status = check(unsafe {
             libbpf_sys::bpf_map_lookup_batch(
                 map.as_fd().as_raw_fd(),
-                position,
-                position,
+                resume_at.cast(),
+                stopped_at.cast(),
                 keys.as_mut_ptr().cast(),
                 values.as_mut_ptr().cast(),
                 &raw mut count,
                 ptr::null(),
             )
         });
+        resume_at = stopped_at;
         let finished = match status {
             Ok(()) => false,
             Err(error) if error.kind() == io::ErrorKind::NotFound => true,
