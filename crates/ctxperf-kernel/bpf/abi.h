@@ -108,6 +108,7 @@ struct actor {
 	u32 kind;
 	// The IRQ, softirq, vector or thread id.
 	u32 number;
+	// A task's process id; for an IRQ thread, whether it is its handler's second.
 	u64 pid;
 	// A task's name; for a handler, the hash of its name and then its device.
 	u64 tag[2];
@@ -173,8 +174,8 @@ struct stack {
 	u32 tenant;
 	// Whether the current task is one that only serves interrupts.
 	u32 serving;
-	// The thread that `tenant` was chosen for.
-	u64 tenant_thread;
+	// What `tenant` was chosen for.
+	u64 tenancy;
 	u32 unreadable[MAX_COUNTERS];
 	u64 poke_sequence;
 	struct reading poked;

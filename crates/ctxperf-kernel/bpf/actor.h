@@ -96,7 +96,7 @@ static __always_inline u64 sharers_left(struct irqaction *action)
 // The name is hashed on every run because no address identifies a handler: a driver that frees
 // an IRQ and requests another is often given the very same memory again.
 static __noinline int identify_handler(struct actor *actor, enum actor_kind kind, u32 irq,
-				       struct irqaction *action)
+				       struct irqaction *action, bool second_thread)
 {
 	union {
 		struct name name;
@@ -113,6 +113,7 @@ static __noinline int identify_handler(struct actor *actor, enum actor_kind kind
 	*actor = (struct actor){
 		.kind = kind,
 		.number = irq,
+		.pid = second_thread,
 		.tag = { hash, (u64)BPF_CORE_READ(action, dev_id) },
 	};
 	if (!bpf_map_lookup_elem(&names, actor)) {

@@ -39,7 +39,7 @@ int start_cpu(u64 *args)
 		// It was enabled while offline, and its hooks have seen all that it ever ran.
 	} else if (settings.by_context) {
 		cpu->stack.tenant = tenant_of(task, ids);
-		cpu->stack.tenant_thread = (u32)ids;
+		cpu->stack.tenancy = tenancy_of(task, ids);
 		frame = begin_entry(cpu, LEVEL_TASK, 0);
 		if (frame)
 			finish_entry(cpu, LEVEL_TASK, frame);

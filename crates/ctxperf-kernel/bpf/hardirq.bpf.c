@@ -15,7 +15,7 @@ int hardirq_entry(u64 *args)
 	if (!frame)
 		return 0;
 	if (!settings.by_context)
-		identify_handler(&frame->key.handler, ACTOR_HARDIRQ, args[0], (void *)args[1]);
+		identify_handler(&frame->key.handler, ACTOR_HARDIRQ, args[0], (void *)args[1], false);
 	if (settings.by_cause)
 		set_actor(&frame->key.cause, ACTOR_NONE, 0);
 	watch_queues(cpu);

@@ -41,7 +41,7 @@ int sched_switch(u64 *args)
 	leave_softirq(cpu, prev->pid);
 	if (settings.by_context) {
 		verify_tenant_is(cpu, prev->pid);
-		cpu->stack.tenant_thread = (u32)next->pid;
+		cpu->stack.tenancy = tenancy_of(next, next->pid);
 		change_tenant(cpu, tenant_of(next, (u64)next->tgid << 32 | (u32)next->pid));
 	} else {
 		leave_thread(cpu, prev, preempted);

@@ -90,6 +90,14 @@ static __always_inline void change_tenant(struct cpu *cpu, enum tenant tenant)
 		hand_over(cpu, tenant);
 }
 
+// Changes whenever a task's tenant can: with the thread, and with its move to another cgroup.
+static __always_inline u64 tenancy_of(struct task_struct *task, u32 thread)
+{
+	if (settings.target == TARGET_CGROUP)
+		return (u64)BPF_CORE_READ(task, cgroups) + thread;
+	return thread;
+}
+
 static __noinline int catch_up(struct cpu *cpu)
 {
 	u64 ids = bpf_get_current_pid_tgid();
@@ -98,7 +106,7 @@ static __noinline int catch_up(struct cpu *cpu)
 
 	if (level_of(cpu, LEVEL_SOFTIRQ)->depth || level_of(cpu, LEVEL_HARDIRQ)->depth)
 		return 0;
-	WRITE_ONCE(cpu->stack.tenant_thread, (u32)ids);
+	WRITE_ONCE(cpu->stack.tenancy, tenancy_of(current_task(), ids));
 	if (tenant == cpu->stack.tenant)
 		return 0;
 	if (seen_ns < level_of(cpu, LEVEL_HARDIRQ)->latest.ns)
@@ -110,11 +118,14 @@ static __noinline int catch_up(struct cpu *cpu)
 	return hand_over(cpu, tenant);
 }
 
-// A kernel may skip hooks without counting it. If it skipped a switch, the time since the last
-// hook has gone to the wrong tenant: this ends that, and tallies how much it can have been.
+// A running task may be moved to another cgroup, and a kernel may skip a switch's hook without
+// counting it. Time then goes to the wrong tenant: this ends that, and tallies how much it was
+// at most.
 static __always_inline void verify_tenant_is(struct cpu *cpu, u32 current_thread)
 {
-	if (current_thread != cpu->stack.tenant_thread)
+	struct task_struct *task = settings.target == TARGET_CGROUP ? current_task() : NULL;
+
+	if (tenancy_of(task, current_thread) != cpu->stack.tenancy)
 		catch_up(cpu);
 }
 

@@ -44,8 +44,21 @@ static __always_inline u64 state_of(struct task_struct *task)
 	return BPF_CORE_READ(older, state);
 }
 
+// Forced threading gives a handler that has a thread already a second, named `irq/N-s-name`.
+static __always_inline bool is_second_thread(struct irqaction *action, u32 irq)
+{
+	struct task_struct *task = BPF_CORE_READ(action, thread);
+	u32 digits = 1 + (irq > 9) + (irq > 99) + (irq > 999) + (irq > 9999);
+	char after[3];
+
+	bpf_probe_read_kernel(after, sizeof(after),
+			      (void *)task + bpf_core_field_offset(task->comm) + sizeof("irq/") - 1 + digits);
+	return after[1] == 's' && after[2] == '-';
+}
+
 static __always_inline void enter_thread(struct cpu *cpu, struct irqaction *action, u32 thread)
 {
+	u32 irq = BPF_CORE_READ(action, irq);
 	struct frame *frame;
 
 	if (take_up(cpu, LEVEL_TASK, thread))
@@ -53,7 +66,7 @@ static __always_inline void enter_thread(struct cpu *cpu, struct irqaction *acti
 	frame = begin_entry(cpu, LEVEL_TASK, thread);
 	if (!frame)
 		return;
-	identify_handler(&frame->key.handler, ACTOR_THREAD, BPF_CORE_READ(action, irq), action);
+	identify_handler(&frame->key.handler, ACTOR_THREAD, irq, action, is_second_thread(action, irq));
 	finish_entry(cpu, LEVEL_TASK, frame);
 }
 

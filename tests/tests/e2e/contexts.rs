@@ -1,9 +1,11 @@
 //! `ctxperf stat --by context`: the books balance, and a task is charged only what it ran.
 
 use std::collections::BTreeMap;
+use std::fs;
 
 use ctxperf_tests::{
-    Running, Signal, ctxperf, measure_alone, needs, note_codes, number, rows, workload,
+    Running, Signal, cgroup_mount, ctxperf, measure_alone, needs, note_codes, number, rows,
+    workload,
 };
 use serde_json::Value;
 
@@ -136,4 +138,27 @@ fn a_dead_pid_is_refused() {
     assert!(
         ctxperf("stat --by context -p 4194303").run().refusal(1).contains("no process 4194303")
     );
+}
+
+#[test]
+fn a_running_task_that_is_moved_into_a_cgroup_is_found_there() {
+    needs!(Bpf, Cgroups);
+    let _alone = measure_alone();
+    let parent = cgroup_mount().unwrap().join(format!("ctxperf-{}", std::process::id()));
+    fs::create_dir_all(parent.join("child")).unwrap();
+    let mut spinner = Running::spawn(&mut workload("spin 1min --wait"));
+    spinner.await_ready();
+    spinner.proceed();
+    let mut running = ctxperf("stat --json --by context -I 100ms -G").arg(&parent).start();
+    let outside = running.next_report();
+    fs::write(parent.join("child/cgroup.procs"), spinner.pid().to_string()).unwrap();
+    let inside: u64 =
+        (0..3).map(|_| number(context(&running.next_report(), "task"), "time_ns")).sum();
+    running.stop(Signal::INT);
+    spinner.stop(Signal::KILL);
+    for directory in [parent.join("child"), parent] {
+        fs::remove_dir(directory).unwrap();
+    }
+    assert_eq!(context(&outside, "task")["time_ns"], 0, "{outside}");
+    assert!(inside > 0);
 }

@@ -34,6 +34,8 @@ pub struct Handler {
     pub name: String,
     /// From 1, which of the handlers with this name on a shared line it is.
     pub instance: u32,
+    /// Whether it is the second thread that forced threading gives a threaded handler.
+    pub is_secondary: bool,
 }
 
 /// A thread, as the user's PID namespace shows it.
@@ -112,6 +114,7 @@ impl Names {
             irq: None,
             name: name.to_owned(),
             instance: 1,
+            is_secondary: false,
         };
         match actor.kind() {
             ActorKind::Hardirq | ActorKind::Thread => {
@@ -143,7 +146,13 @@ impl Names {
 fn unnamed_device(actor: &Actor) -> Handler {
     let kind =
         if actor.kind() == ActorKind::Thread { HandlerKind::Thread } else { HandlerKind::Hardirq };
-    Handler { kind, irq: Some(actor.number), name: "(unknown)".to_owned(), instance: 1 }
+    Handler {
+        kind,
+        irq: Some(actor.number),
+        name: "(unknown)".to_owned(),
+        instance: 1,
+        is_secondary: actor.pid != 0,
+    }
 }
 
 impl Task {
@@ -177,11 +186,9 @@ impl HandlerKind {
 impl Handler {
     /// Its name, told apart from namesakes on its line.
     pub fn distinct_name(&self) -> String {
-        if self.instance > 1 {
-            format!("{} #{}", self.name, self.instance)
-        } else {
-            self.name.clone()
-        }
+        let prefix = if self.is_secondary { "s-" } else { "" };
+        let suffix = if self.instance > 1 { format!(" #{}", self.instance) } else { String::new() };
+        format!("{prefix}{}{suffix}", self.name)
     }
 }
 

@@ -78,6 +78,7 @@ impl Selector {
                 irq: Some(irq),
                 name,
                 instance: 1,
+                is_secondary: false,
             };
             let names = host.irq_handlers(irq);
             // A number is known even while no driver holds its line.
@@ -89,7 +90,7 @@ impl Selector {
         else {
             return Ok(());
         };
-        Err(SelectorError::Unknown { term: term.text.clone(), advice: advice(term, &known) })
+        Err(SelectorError::Unknown { term: term.text.clone(), advice: advice(host, term, &known) })
     }
 }
 
@@ -101,14 +102,18 @@ fn built_in_handlers(vectors: &[Vector]) -> impl Iterator<Item = Handler> {
         irq: None,
         name: name.to_owned(),
         instance: 1,
+        is_secondary: false,
     })
 }
 
-fn advice(term: &Term, known: &[Handler]) -> String {
+fn advice(host: &Host, term: &Term, known: &[Handler]) -> String {
     const LIST: &str = "`ctxperf list` shows this machine's interrupts";
     let typed = term.text.to_lowercase();
     if term.numbers.is_some() {
         return LIST.to_owned();
+    }
+    if let Some(row) = host.interrupts().unwrap_or_default().row(&term.text) {
+        return vector::whereabouts(row);
     }
     if known.iter().any(|handler| handler.name.to_lowercase().starts_with(&typed)) {
         return format!("did you mean `{}*`?", term.text);
@@ -168,6 +173,7 @@ mod tests {
             irq,
             name: name.into(),
             instance: 1,
+            is_secondary: false,
         })
     }
 

@@ -4,6 +4,7 @@ use ctxperf_kernel::bpf::abi::Vector;
 use ctxperf_kernel::bpf::{Hook, KernelBtf};
 
 use super::hook;
+use crate::host::InterruptRow;
 
 /// Entry and exit tracepoints. Which of them a kernel has depends on its architecture and build.
 const BRACKETS: [(&str, &str); 13] = [
@@ -45,8 +46,13 @@ pub fn hooks(kernel: &KernelBtf) -> Vec<Hook> {
         .collect()
 }
 
-/// The hooks that see who sends an IPI; none before Linux 6.4, except on arm64.
+/// The hooks that see who sends an IPI; none before Linux 6.4, except on arm64, and none where
+/// IPIs arrive only inside some device's handler.
 pub fn sender_hooks(kernel: &KernelBtf) -> Vec<Hook> {
+    if !traced(kernel).iter().any(|vector| matches!(vector, Vector::Reschedule | Vector::Doorbell))
+    {
+        return Vec::new();
+    }
     let names: &[&'static str] =
         if IPIS_NEST_IN_HANDLERS { &["ipi_raise"] } else { &["ipi_send_cpu", "ipi_send_cpumask"] };
     names.iter().copied().filter(|name| kernel.has_tracepoint(name)).map(hook).collect()
@@ -110,4 +116,23 @@ pub fn label(vector: Vector) -> Option<&'static str> {
         Vector::Nmi => "NMI",
         Vector::TimerBroadcast | Vector::OtherIpi => return None,
     })
+}
+
+/// Where `irq` shows the interrupts of a row of `/proc/interrupts` that has no number.
+pub fn whereabouts(row: &InterruptRow) -> String {
+    let by_label = Vector::ALL.iter().copied().filter(|&vector| label(vector) == Some(&row.label));
+    let by_description =
+        row.label.starts_with("IPI").then(|| match row.description.chars().next() {
+            Some('R') => Vector::Reschedule,
+            Some('F') => Vector::CallFunction,
+            Some('I') => Vector::IrqWork,
+            Some('T') => Vector::TimerBroadcast,
+            _ => Vector::OtherIpi,
+        });
+    let names: Vec<&str> = by_label.chain(by_description).map(name).collect();
+    match row.label.as_str() {
+        "TLB" => "part of call_function and call_function_single in `irq`".to_owned(),
+        _ if names.is_empty() => "it has no hook, and so no row of its own in `irq`".to_owned(),
+        _ => format!("{} in `irq`", names.join(" and ")),
+    }
 }

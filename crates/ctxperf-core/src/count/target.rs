@@ -52,6 +52,11 @@ pub enum TargetError {
     /// No live thread has this id.
     #[error("no thread {0} is running; check the id with `ps -L`")]
     NoThread(u32),
+    /// The ids in `/proc` are not those that the kernel takes from us.
+    #[error(
+        "/proc shows another PID namespace than ctxperf's; mount its own, as `unshare --mount-proc` does"
+    )]
+    ForeignProc,
     /// There is no hierarchy to look for cgroups in.
     #[error("no cgroup hierarchy is mounted; mount cgroup2")]
     NoHierarchy,
@@ -88,6 +93,9 @@ impl Target {
 
     /// The threads that it has now; none, if it is CPUs or cgroups.
     pub fn threads(&self, host: &Host) -> Result<BTreeSet<u32>, TargetError> {
+        if matches!(self, Self::Processes(_) | Self::Threads(_)) && has_foreign_proc(host) {
+            return Err(TargetError::ForeignProc);
+        }
         match self {
             Self::Command(pid) => Ok([*pid].into()),
             Self::Processes(pids) => pids.iter().try_fold(BTreeSet::new(), |mut all, &pid| {
@@ -136,10 +144,23 @@ impl std::fmt::Display for Target {
             Self::Processes(pids) => listed("process", "processes", pids),
             Self::Threads(tids) => listed("thread", "threads", tids),
             Self::Command(_) => out.write_str("the command"),
-            Self::Cgroups(_, cpus) => write!(out, "cgroups on {cpus}"),
+            Self::Cgroups(cgroups, cpus) => match &cgroups[..] {
+                [cgroup] => write!(out, "cgroup {} on {cpus}", cgroup.name),
+                _ => write!(out, "cgroups on {cpus}"),
+            },
             Self::Cpus(cpus) => cpus.fmt(out),
         }
     }
+}
+
+fn has_foreign_proc(host: &Host) -> bool {
+    let status = host.read("proc/self/status").unwrap_or_default();
+    // It lists our id in each namespace, from that of /proc down to our own.
+    let ids = status
+        .lines()
+        .find_map(|line| line.strip_prefix("NSpid:"))
+        .map(|ids| ids.split_whitespace().count());
+    host.is_live() && (status.is_empty() || ids > Some(1))
 }
 
 /// A zombie keeps its directory, so its state has to be read.

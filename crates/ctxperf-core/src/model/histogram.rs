@@ -58,16 +58,19 @@ impl Histogram {
         Some(if rank == total || index == LAST { max } else { low.midpoint(high - 1).min(max) })
     }
 
-    /// The greatest value: `known_max` if it `is_from_here`, else the middle of the top bucket.
+    /// The greatest of an interval's values, which sum to `total`.
     ///
-    /// A maximum cannot be differenced, so the one since the start is all that an interval has.
-    pub fn max(&self, known_max: u64, is_from_here: bool) -> Option<u64> {
-        let &(index, _) = self.counts.last()?;
+    /// A maximum cannot be differenced. So this is exact if the one since the start `has_risen`,
+    /// or if there is one value, and else the middle of the top bucket.
+    pub fn max(&self, max_since_start: u64, has_risen: bool, total: u64) -> Option<u64> {
+        let &(index, count) = self.counts.last()?;
         let (low, high) = bounds(index);
-        Some(if is_from_here || index == LAST {
-            known_max
+        Some(if has_risen || index == LAST {
+            max_since_start
+        } else if count == 1 && self.counts.len() == 1 && (low..high).contains(&total) {
+            total
         } else {
-            low.midpoint(high - 1).min(known_max)
+            low.midpoint(high - 1).min(max_since_start)
         })
     }
 
@@ -135,7 +138,8 @@ mod tests {
 
     #[test]
     fn an_interval_does_not_inherit_an_old_maximum() {
-        let max = histogram_of(&[1000]).max(50_000, false).unwrap();
+        let max = histogram_of(&[10, 1000]).max(50_000, false, 1010).unwrap();
+        assert_eq!(histogram_of(&[1000]).max(50_000, false, 1000), Some(1000));
         assert!(max.abs_diff(1000) <= 70, "{max}");
     }
 

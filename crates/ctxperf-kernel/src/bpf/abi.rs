@@ -129,7 +129,7 @@ structs! {
         paused_ns: u64,
         tenant: u32,
         serving: u32,
-        tenant_thread: u64,
+        tenancy: u64,
         unreadable: [u32; MAX_COUNTERS],
         poke_sequence: u64,
         poked: Reading,

@@ -35,7 +35,7 @@ pub struct Irq {
     #[arg(long)]
     hist: bool,
 
-    /// Log each time that handlers keep a task off its CPU for this long, such as 100us
+    /// Log each time that handlers in a row take this long from a task, such as 100us
     #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
     slower_than: Option<Duration>,
 

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
+use ctxperf_core::context::vector;
 use ctxperf_core::event::Catalog;
 use ctxperf_core::host::{Host, InterruptRow};
 use ctxperf_core::model::{Column, Note, Report, Table, Unit};
@@ -106,7 +107,8 @@ impl List {
 /// An entry for each handler of a numbered IRQ, or one for a vector.
 fn handlers(host: &Host, row: &InterruptRow) -> Vec<Entry> {
     let Some(irq) = row.irq else {
-        let (name, detail) = (row.label.clone(), row.description.clone());
+        let (name, detail) =
+            (row.label.clone(), format!("{}; {}", row.description, vector::whereabouts(row)));
         return vec![Entry { kind: "vector", irq: None, name, detail }];
     };
     let affinity = host.irq_affinity(irq).map(|cpus| format!("on CPU {cpus}"));
@@ -129,7 +131,7 @@ fn table(entries: Vec<Entry>) -> Table {
             ..Column::for_programs("irq", Unit::Label)
         },
         Column::new("name", "NAME", Unit::Label),
-        Column::new("detail", "DETAIL", Unit::Label),
+        Column::new("detail", "DETAIL", Unit::Prose),
     ];
     let row = |it: Entry| vec![it.kind.into(), it.irq.into(), it.name.into(), it.detail.into()];
     Table { columns, rows: entries.into_iter().map(row).collect() }

@@ -96,7 +96,7 @@ impl Stat {
         }
         if by_cpu && !on_cpus && !by_context {
             bail!(Usage::new(
-                "a task's counters follow it across CPUs; use --by cpu with -a, -C, -G or context"
+                "a task's counters follow it across CPUs; use --by cpu with -a, -C or -G, or --by cpu,context"
             ));
         }
         let events = if self.events.events.is_empty() && !by_context {

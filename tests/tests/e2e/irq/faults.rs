@@ -1,7 +1,11 @@
+use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
-use ctxperf_tests::{Signal, ctxperf, measure_alone, needs, note_codes, rows, workload};
+use ctxperf_tests::{
+    Running, Signal, ctxperf, ctxperf_path, measure_alone, needs, note_codes, rows, workload,
+    workload_path,
+};
 
 use super::{named, sum};
 
@@ -79,4 +83,30 @@ fn sigkill_leaves_no_hook_behind() {
     });
     assert!(gone, "{programs:?}");
     assert_eq!(fs::read_to_string("/proc/self/mounts").unwrap(), mounts);
+}
+
+#[test]
+fn in_a_container_tasks_have_the_ids_that_it_shows() {
+    needs!(Bpf, Shell, NetTools);
+    let _alone = measure_alone();
+    let contained = |flags: &str, script: &str| {
+        let mut command = Command::new("unshare");
+        command.args(flags.split(' ')).args([
+            "sh",
+            "-c",
+            script,
+            &ctxperf_path(),
+            &workload_path(),
+        ]);
+        Running::spawn(&mut command).finish()
+    };
+    let script = r#"exec "$0" irq --json --by victim --irq NET_RX -- "$1" udp 100 --name sender"#;
+    let report = contained("--pid --fork --mount-proc", script).report();
+    // ctxperf is the first process there, and its command the second.
+    assert!(sum(rows(&report).iter().filter(|row| row["pid"] == 2), "count") >= 100, "{report}");
+    assert!(
+        contained("--pid --fork", r#"exec "$0" stat -p 1 -d 1"#)
+            .refusal(1)
+            .contains("--mount-proc")
+    );
 }

@@ -8,7 +8,7 @@ use ctxperf_kernel::bpf::abi::{self, LEVELS, Reading, TENANTS};
 use ctxperf_kernel::bpf::{CpuView, Hook, KernelBtf};
 
 use super::stack::{
-    ContextStack, CounterStates, Health, Request, StackError, add_reading, open_shares,
+    ContextStack, CounterStates, Health, ProbeCost, Request, StackError, add_reading, open_shares,
 };
 use super::{Cgroup, Cpus, Measurement, Target};
 use crate::context::{hardirq, softirq, task, vector};
@@ -36,6 +36,7 @@ pub struct ContextOptions {
 pub struct ContextMeasurement {
     options: ContextOptions,
     stack: ContextStack,
+    probe: Option<ProbeCost>,
     /// What each CPU had booked when hotplug last emptied its stack.
     carried: BTreeMap<u32, Books>,
 }
@@ -93,10 +94,14 @@ impl ContextMeasurement {
             Some(Cpus::Only(cpus)) => Some(cpus.clone()),
             Some(Cpus::All) | None => None,
         };
-        let request = Request { config, hooks, events, cpus, targets, calibrates: false };
+        let request = Request { config, hooks, events, cpus, targets };
         let mut stack = ContextStack::attach(host, &kernel, request)?;
+        let probe = match stack.calibrate() {
+            Err(StackError::Uncalibrated(_)) => None,
+            cost => Some(cost?),
+        };
         stack.start_cpus()?;
-        Ok(Self { options, stack, carried: BTreeMap::new() })
+        Ok(Self { options, stack, probe, carried: BTreeMap::new() })
     }
 
     /// A view of each CPU, as close in time as can be had, and the mean of their instants.

@@ -7,7 +7,7 @@ use ctxperf_kernel::bpf::abi::{Level, Tenant};
 use super::{ContextMeasurement, ContextSnapshot};
 use crate::count::Target;
 use crate::count::stack::{Usage, add_counter_columns, reading_since};
-use crate::model::{Column, Note, Report, Table, TableBuilder, Unit};
+use crate::model::{Column, Note, Report, Table, TableBuilder, Unit, duration_text};
 
 /// A row's context, in the order shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,6 +51,10 @@ impl ContextMeasurement {
                 Column::new("elapsed_ns", "elapsed", Unit::Nanoseconds),
                 later.at_ns.saturating_sub(earlier.at_ns).into(),
             ),
+            (
+                Column::for_programs("probe_ns", Unit::Nanoseconds),
+                self.probe.map(|cost| cost.total_ns).into(),
+            ),
             (Column::for_programs("cpus", Unit::Label), self.stack.cpus().to_string().into()),
             (
                 Column::for_programs("steal_ns", Unit::Nanoseconds),
@@ -61,6 +65,7 @@ impl ContextMeasurement {
             "lower_bound",
             "hardirq and softirq are lower bounds: interrupt entry, acknowledgement and SMIs stay with whatever they interrupted",
         )];
+        report.notes.push(self.probe_note());
         report.notes.extend(self.stack.standing_notes());
         report.notes.extend(Usage::notes(
             self.stack.events().list().events(),
@@ -68,6 +73,21 @@ impl ContextMeasurement {
         ));
         report.notes.extend(later.health.notes_since(&earlier.health));
         report
+    }
+
+    fn probe_note(&self) -> Note {
+        let Some(cost) = &self.probe else {
+            return Note::new(
+                "probe_unmeasured",
+                "the rows include the probe's own cost, which is unknown",
+            );
+        };
+        let message = format!(
+            "the rows include the probe's own cost of {} per interrupt, of which the interrupt's row gets {}",
+            duration_text(cost.total_ns),
+            cost.inside_text(self.stack.events().list().events())
+        );
+        Note::new("probe_included", message)
     }
 
     fn rows(&self, earlier: &ContextSnapshot, later: &ContextSnapshot) -> Vec<Row> {

@@ -7,12 +7,21 @@ fn label(field: &str) -> Column {
     Column::for_programs(field, Unit::Label)
 }
 
-pub(super) fn handler<R>(table: &mut TableBuilder<'_, R>, of: impl Fn(&R) -> &Handler) {
-    table.column(Column::new("kind", "KIND", Unit::Label), |row| of(row).kind.name());
-    table.column(Column::new("irq", "IRQ", Unit::Label), |row| of(row).irq);
-    table.column(Column::for_people("NAME", Unit::Label), |row| of(row).distinct_name());
+pub(super) fn handler<R>(
+    table: &mut TableBuilder<'_, R>,
+    has_room: bool,
+    of: impl Fn(&R) -> &Handler,
+) {
+    table.column(Column::new("kind", "KIND", Unit::Label).shown_if(has_room), |row| {
+        of(row).kind.name()
+    });
+    table.column(Column::new("irq", "IRQ", Unit::Label).shown_if(has_room), |row| of(row).irq);
+    table.column(Column::for_people("NAME", Unit::Label), |row| {
+        if has_room { of(row).distinct_name() } else { of(row).to_string() }
+    });
     table.column(label("name"), |row| of(row).name.clone());
     table.column(label("instance"), |row| of(row).instance);
+    table.column(label("secondary"), |row| of(row).is_secondary);
 }
 
 pub(super) fn victim<R>(table: &mut TableBuilder<'_, R>, of: impl Fn(&R) -> Option<&Task>) {

@@ -6,7 +6,6 @@ mod report;
 mod rows;
 mod stall_log;
 mod sums;
-mod unhooked;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -18,7 +17,6 @@ use ctxperf_kernel::bpf::{CpuView, Hook, KernelBtf};
 use self::audit::{Audit, ExpectedRuns};
 use self::stall_log::{StallLog, Stalls};
 use self::sums::Sums;
-use self::unhooked::Unhooked;
 use super::Measurement;
 use super::stack::{ContextStack, CounterStates, Health, ProbeCost, Request, StackError};
 use crate::context::{Names, Selector, hardirq, softirq, task, vector};
@@ -59,7 +57,6 @@ pub struct IrqMeasurement {
     names: Names,
     /// The cost, or why it is not known.
     probe: Result<ProbeCost, String>,
-    times_nmis: bool,
     traces_senders: bool,
     stall_log: Option<StallLog>,
     /// The last known, since an IRQ may be freed before it is reported.
@@ -75,7 +72,6 @@ pub struct IrqSnapshot {
     sums: Rc<Sums>,
     counter_states: BTreeMap<u32, CounterStates>,
     health: Health,
-    unhooked: Unhooked,
     audit: Audit,
     stalls: Stalls,
 }
@@ -103,15 +99,8 @@ impl IrqMeasurement {
             ..abi::Config::default()
         };
         let hooks = hooks(&options, host, &kernel);
-        let times_nmis = hooks.contains(&vector::NMI_HOOK);
-        let request = Request {
-            config,
-            hooks,
-            events,
-            cpus: options.cpus.clone(),
-            targets: Vec::new(),
-            calibrates: true,
-        };
+        let request =
+            Request { config, hooks, events, cpus: options.cpus.clone(), targets: Vec::new() };
         let mut stack = ContextStack::attach(host, &kernel, request)?;
 
         let probe = match stack.calibrate() {
@@ -121,7 +110,7 @@ impl IrqMeasurement {
         let stall_gap_ns = StallLog::gap_ns(probe.as_ref().ok());
         let subtracted = probe.as_ref().ok().filter(|_| options.subtract_probe);
         stack.probes().memory().tune(stall_gap_ns, subtracted.map_or(0, |cost| cost.inside_ns));
-        if times_nmis {
+        if stack.times_nmis() {
             reserve_nmi_slots(&stack)?;
         }
         stack.start_cpus()?;
@@ -131,7 +120,6 @@ impl IrqMeasurement {
             stack,
             names: Names::default(),
             probe,
-            times_nmis,
             traces_senders: !vector::sender_hooks(&kernel).is_empty(),
             stall_log: stall_ns.map(|threshold_ns| StallLog::new(threshold_ns, stall_gap_ns)),
             affinities: BTreeMap::new(),
@@ -202,12 +190,6 @@ impl Measurement for IrqMeasurement {
             sums: Rc::clone(&self.latest),
             counter_states: states.collect(),
             health: self.stack.health(&views)?,
-            unhooked: Unhooked::read(
-                &self.host,
-                &self.stack.cpus(),
-                &self.options.selector,
-                self.times_nmis,
-            ),
             audit: Audit::new(&expected_before, &self.latest, &expected_after),
             stalls,
         })

@@ -18,7 +18,7 @@ impl IrqMeasurement {
         let title = format!("Interrupts on CPU{} {cpus}", if cpus.len() == 1 { "" } else { "s" });
         let mut report = Report::new(title, self.table(&rows, elapsed_ns)).with_row_group("events");
 
-        let nmi_ns = self.times_nmis.then(|| rows::nmi_ns(earlier, later));
+        let nmi_ns = self.stack.times_nmis().then(|| rows::nmi_ns(earlier, later));
         let time = |field: &str, heading: &str| Column::new(field, heading, Unit::Nanoseconds);
         report.facts = vec![
             (time("elapsed_ns", "elapsed"), elapsed_ns.into()),
@@ -67,7 +67,9 @@ impl IrqMeasurement {
         if options.by_cpu {
             table.column(Column::new("cpu", "CPU", Unit::Label), |(subject, _)| subject.cpu);
         }
-        columns::handler(&mut table, |(subject, _)| &subject.handler);
+        // Whatever the user adds takes the room of the columns that people can do without.
+        let has_room = !(options.by_victim || options.by_cause || self.stack.has_counters());
+        columns::handler(&mut table, has_room, |(subject, _)| &subject.handler);
         if options.by_victim {
             columns::victim(&mut table, |(subject, _)| subject.victim.as_ref());
         }
@@ -93,8 +95,6 @@ impl IrqMeasurement {
             |(_, totals)| &totals.usage,
             |(_, totals), index| self.count(totals, index),
         );
-        // Whatever the user adds takes the affinity's room on the line.
-        let has_room = !(options.by_victim || options.by_cause || self.stack.has_counters());
         table.column(
             Column::new("affinity", "AFFINITY", Unit::Label).shown_if(has_room),
             |(subject, _)| {
@@ -146,7 +146,6 @@ impl IrqMeasurement {
         notes.extend(Usage::notes(events, rows.iter().map(|(_, totals)| &totals.usage)));
         notes.extend(later.health.notes_since(&earlier.health));
         notes.extend(later.audit.note_since(&earlier.audit));
-        notes.extend(later.unhooked.note_since(&earlier.unhooked));
         for (index, event) in events.iter().enumerate() {
             if self.subtracted().is_some_and(|cost| cost.inside_counts[index].is_none()) {
                 let message = format!(
@@ -155,6 +154,10 @@ impl IrqMeasurement {
                 );
                 notes.push(Note::new("probe_unmeasured", message));
             }
+        }
+        if rows.iter().any(|(_, totals)| totals.probed_runs < totals.runs) {
+            let message = "nmi counts calls of NMI handlers, of which one NMI can make several; the kernel times them, but their counters, victims and stalls cannot be told apart";
+            notes.push(Note::new("nmi_time_only", message));
         }
         if self.options.by_cause {
             notes.extend(self.limits_of_causes());
@@ -169,25 +172,23 @@ impl IrqMeasurement {
     }
 
     fn probe_note(&self) -> Note {
-        match &self.probe {
+        let inside =
+            self.probe.as_ref().map(|cost| cost.inside_text(self.stack.events().list().events()));
+        match inside {
             Err(reason) => Note::new(
                 "probe_unmeasured",
                 format!(
-                    "each run's time includes some of the probe's own, which could not be measured: {reason}"
+                    "each run includes some of the probe's own cost, which is unknown: {reason}"
                 ),
             ),
-            Ok(cost) if self.options.subtract_probe => Note::new(
+            Ok(inside) if self.options.subtract_probe => Note::new(
                 "probe_subtracted",
-                format!(
-                    "the probe's own {} ns, and its share of each counter, are taken off each run",
-                    cost.inside_ns
-                ),
+                format!("the probe's own {inside} are taken off each run"),
             ),
-            Ok(cost) => Note::new(
+            Ok(inside) => Note::new(
                 "probe_included",
                 format!(
-                    "each run's time includes {} ns of the probe's own; --subtract-probe takes it off",
-                    cost.inside_ns
+                    "each run includes the probe's own {inside}; --subtract-probe takes that off"
                 ),
             ),
         }
@@ -200,10 +201,7 @@ impl IrqMeasurement {
             Note::new("runs_not_split", message)
         });
         let senders = (!self.traces_senders).then(|| {
-            Note::new(
-                "senders_unknown",
-                "this kernel does not trace who sends an IPI, as Linux does from 6.4",
-            )
+            Note::new("senders_unknown", "this kernel does not trace IPIs from sender to receiver")
         });
         [unsplit, senders].into_iter().flatten()
     }

@@ -67,7 +67,8 @@ pub(super) fn between(
         totals.runs += runs;
         totals.probed_runs += if is_nmi(key) { 0 } else { runs };
         totals.unhandled += sum.unhandled.saturating_sub(before.unhandled);
-        totals.max_ns = totals.max_ns.max(histogram.max(sum.max_ns, sum.max_ns > before.max_ns));
+        totals.max_ns =
+            totals.max_ns.max(histogram.max(sum.max_ns, sum.max_ns > before.max_ns, own.ns));
         totals.usage.add(&own, states.unwrap_or(&CounterStates::default()));
         totals.histogram.merge(&histogram);
     }

@@ -150,8 +150,10 @@ impl StallLog {
             );
             report.notes.push(Note::new("stalls_dropped", message));
         }
-        let title =
-            format!("Tasks kept off their CPU for {} or more", duration_text(self.threshold_ns));
+        let title = format!(
+            "Stalls in which handlers took {} or more from a task",
+            duration_text(self.threshold_ns)
+        );
         report.logs.push(Log {
             field: "stalls",
             title,
@@ -198,7 +200,7 @@ fn table(entries: &[(Stall, bool)], names: &Names, clock: KernelClock) -> Table 
         Column::new("ongoing", "ONGOING", Unit::Label).shown_if(any_ongoing),
         |&(.., ongoing)| ongoing,
     );
-    table.column(Column::new("parts", "PARTS", Unit::Label), |(stall, ..)| {
+    table.column(Column::new("parts", "PARTS", Unit::Prose), |(stall, ..)| {
         Cell::Parts(parts(stall, names))
     });
     table.finish()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ctxperf_kernel::bpf::CpuView;
-use ctxperf_kernel::bpf::abi::{ActorKind, Frame, Key, Level, Reading, Slot};
+use ctxperf_kernel::bpf::abi::{ActorKind, Frame, Key, Level, Reading, Slot, Tally};
 
 use crate::context::softirq;
 use crate::count::stack::{ContextStack, StackError, add_reading, open_shares};
@@ -61,7 +61,10 @@ pub(super) fn read(
             // Whose queue `NET_RX` is serving shows only when it has finished with it.
             let undecided =
                 by_cause && level == Level::Softirq && frame.key.handler.number == softirq::NET_RX;
-            if own.ns < LONG_RUN_NS || undecided {
+            // With the table full, the run will be charged under another key than its own.
+            let homeless = view.cpu.tallies[Tally::DetailDropped as usize] > 0
+                && !sums.contains_key(&frame.key);
+            if own.ns < LONG_RUN_NS || undecided || homeless {
                 continue;
             }
             // If it ended while the table was read, its slot may have been copied just too early.

@@ -10,6 +10,7 @@ use ctxperf_kernel::bpf::abi::{Level, MAX_COUNTERS, Reading};
 use rustix::fs::{FlockOperation, MemfdFlags, flock, memfd_create};
 
 use super::{ContextStack, StackError, reading_since};
+use crate::event::Event;
 use crate::model::CpuSet;
 
 /// Unlocking a file of our own fires this tracepoint, and affects nobody.
@@ -34,6 +35,21 @@ pub struct ProbeCost {
     pub inside_ns: u64,
     /// The part of each counter that falls inside, if the counter got a turn.
     pub inside_counts: [Option<f64>; MAX_COUNTERS],
+}
+
+impl ProbeCost {
+    /// What falls inside each run, such as `120 ns, 310 cycles`.
+    pub fn inside_text(&self, events: &[Event]) -> String {
+        let counts = events.iter().zip(self.inside_counts).filter_map(|(event, count)| {
+            let amount = count.filter(|&count| count >= 0.5)? * event.scale;
+            Some(format!(
+                ", {amount:.0} {}{}",
+                if event.is_clock() { "ns of " } else { "" },
+                event.text
+            ))
+        });
+        format!("{} ns{}", self.inside_ns, counts.collect::<String>())
+    }
 }
 
 struct Batch {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ctxperf_kernel::bpf::CpuView;
 use ctxperf_kernel::bpf::abi::{TALLIES, Tally};
 
+use super::unhooked::Unhooked;
 use super::{ContextStack, StackError};
 use crate::model::{CpuSet, Note, duration_text};
 
@@ -17,6 +18,7 @@ pub struct Health {
     /// For each CPU, how often it was started and whether it runs, where hotplug pauses it.
     hotplug: BTreeMap<u32, (u64, bool)>,
     steal_ns: BTreeMap<u32, u64>,
+    unhooked: Unhooked,
 }
 
 impl ContextStack {
@@ -34,6 +36,7 @@ impl ContextStack {
             skipped_hooks: self.probes.skipped_hooks()?,
             unsettled_views: self.unsettled_views,
             hotplug: hotplug.collect(),
+            unhooked: Unhooked::read(&self.host, &cpus, self.times_nmis),
             steal_ns: steal_ns.into_iter().filter(|&(cpu, _)| cpus.contains(cpu)).collect(),
         })
     }
@@ -112,8 +115,8 @@ impl Health {
 
         if tally(Tally::SwitchUnseen) > 0 {
             let message = format!(
-                "the kernel ran no hook for {} context switches, so up to {} is charged to the task \
-                 before each, in place of the one after",
+                "no hook saw {} changes of the running task or its cgroup, so up to {} is charged \
+                 as if they had not yet happened",
                 tally(Tally::SwitchUnseen),
                 duration_text(tally(Tally::UncertainNs))
             );
@@ -132,6 +135,7 @@ impl Health {
             );
             notes.push(Note::new("cpu_hotplug", message));
         }
+        notes.extend(self.unhooked.note_since(&earlier.unhooked));
         if let Some(stolen) = self.steal_ns_since(earlier).filter(|&ns| ns > 0) {
             let message = format!(
                 "the hypervisor took about {} from these CPUs, which is inside the times of \

@@ -6,6 +6,7 @@ mod calibrate;
 mod clock;
 mod health;
 mod open_frames;
+mod unhooked;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -25,7 +26,7 @@ pub use self::usage::{
     CounterState, CounterStates, Usage, add_counter_columns, add_reading, reading_since,
 };
 use super::TargetError;
-use crate::context::SelectorError;
+use crate::context::{SelectorError, vector};
 use crate::event::{EventError, PerCpuEvents};
 use crate::host::{Host, HostError};
 use crate::model::CpuSet;
@@ -83,8 +84,6 @@ pub struct Request {
     pub cpus: Option<CpuSet>,
     /// The process or thread ids to follow.
     pub targets: Vec<u32>,
-    /// Whether [`ContextStack::calibrate`] will be called.
-    pub calibrates: bool,
 }
 
 /// The hooks, attached, with each measured CPU's counters.
@@ -100,6 +99,7 @@ pub struct ContextStack {
     spare_entry: u32,
     /// Counters and open task frames do not survive hotplug; mere times of handlers do.
     pauses_for_hotplug: bool,
+    times_nmis: bool,
     unsettled_views: u64,
 }
 
@@ -113,7 +113,7 @@ struct MeasuredCpu {
 impl ContextStack {
     /// Loads and attaches the hooks. They do nothing until [`Self::start_cpus`].
     pub fn attach(host: &Host, kernel: &KernelBtf, request: Request) -> Result<Self, StackError> {
-        let Request { mut config, mut hooks, events, cpus, targets, calibrates } = request;
+        let Request { mut config, mut hooks, events, cpus, targets } = request;
         let counters = events.list().events().len();
         if counters > MAX_COUNTERS {
             return Err(StackError::Unsupported(format!(
@@ -141,9 +141,8 @@ impl ContextStack {
             Some(HOTPLUG_HOOK)
                 .filter(|hook| pauses_for_hotplug && kernel.has_tracepoint(hook.tracepoint)),
         );
-        let calibration = calibrate::HOOKS
-            .into_iter()
-            .filter(|hook| calibrates && kernel.has_tracepoint(hook.tracepoint));
+        let calibration =
+            calibrate::HOOKS.into_iter().filter(|hook| kernel.has_tracepoint(hook.tracepoint));
         let cpus = cpus.unwrap_or_else(|| possible.clone());
         events.reserve_descriptors(cpus.intersection(&host.online_cpus()?).len() + 1)?;
         let probes = Probes::load(&Blueprint {
@@ -165,6 +164,7 @@ impl ContextStack {
             cpus: cpus.iter().map(|cpu| (cpu, MeasuredCpu::default())).collect(),
             spare_entry: cpu_count,
             pauses_for_hotplug,
+            times_nmis: hooks.contains(&vector::NMI_HOOK),
             unsettled_views: 0,
         })
     }
@@ -184,11 +184,12 @@ impl ContextStack {
         let online = self.host.online_cpus()?;
         let mut emptied: Vec<CpuView> = Vec::new();
         for cpu in stopped {
-            if !self.pauses_for_hotplug {
-                self.probes.memory().enable(cpu);
-            }
             if online.contains(cpu) && self.host.stays_online(cpu) {
                 emptied.extend(self.start_cpu(cpu)?);
+            }
+            if !self.pauses_for_hotplug {
+                // If it is offline, its hooks then work from its first interrupt on.
+                self.probes.memory().enable(cpu);
             }
         }
         Ok(emptied)
@@ -295,6 +296,11 @@ impl ContextStack {
     /// The hooks' clock.
     pub fn clock(&self) -> KernelClock {
         self.clock
+    }
+
+    /// Whether the kernel tells how long NMI handlers take.
+    pub fn times_nmis(&self) -> bool {
+        self.times_nmis
     }
 
     /// Whether any counter is read beside the clock.

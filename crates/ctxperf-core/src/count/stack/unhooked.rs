@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::context::{Selector, vector};
+use crate::context::vector;
 use crate::host::Host;
 use crate::model::{CpuSet, Note};
 
@@ -10,14 +10,17 @@ use crate::model::{CpuSet, Note};
 const MOST_CELLS: usize = 100_000;
 
 /// Their counts since boot, by description and CPU.
-#[derive(Debug, Default)]
-pub(super) struct Unhooked(BTreeMap<(String, u32), u64>);
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct Unhooked {
+    counts: BTreeMap<(String, u32), u64>,
+    skipped: bool,
+}
 
 impl Unhooked {
-    pub fn read(host: &Host, cpus: &CpuSet, selector: &Selector, times_nmis: bool) -> Self {
+    pub fn read(host: &Host, cpus: &CpuSet, times_nmis: bool) -> Self {
         let cells = host.irq_numbers().len() * host.online_cpus().map_or(0, |online| online.len());
-        if !selector.is_everything() || cells > MOST_CELLS {
-            return Self::default();
+        if cells > MOST_CELLS {
+            return Self { skipped: true, ..Self::default() };
         }
         // On x86, performance monitoring interrupts are NMIs.
         let is_unhooked = |label: &str| {
@@ -31,13 +34,17 @@ impl Unhooked {
                 ((format!("{} ({})", row.label, row.description), cpu), row.count_on(cpu))
             })
         });
-        Self(counts.collect())
+        Self { counts: counts.collect(), skipped: false }
     }
 
     pub fn note_since(&self, earlier: &Self) -> Option<Note> {
+        if self.skipped {
+            let message = "/proc/interrupts is too large here to check for interrupts that have no hook, such as a hypervisor's";
+            return Some(Note::new("unhooked_unchecked", message));
+        }
         let mut totals: BTreeMap<&str, u64> = BTreeMap::new();
-        for (key, count) in &self.0 {
-            let before = earlier.0.get(key);
+        for (key, count) in &self.counts {
+            let before = earlier.counts.get(key);
             *totals.entry(&key.0).or_default() +=
                 before.map_or(0, |before| count.saturating_sub(*before));
         }
