@@ -115,8 +115,8 @@ impl Health {
 
         if tally(Tally::SwitchUnseen) > 0 {
             let message = format!(
-                "no hook saw {} changes of the running task or its cgroup, so up to {} is charged \
-                 as if they had not yet happened",
+                "the running task or its cgroup changed unseen ({}x), so up to {} is charged \
+                 as if it had not",
                 tally(Tally::SwitchUnseen),
                 duration_text(tally(Tally::UncertainNs))
             );
