@@ -4,6 +4,7 @@
 //! and `ctxperf-workload` unless they declare the need. Everything here panics to fail a test.
 
 mod call;
+mod edu;
 mod kernel_counts;
 mod lock;
 mod needs;
@@ -12,9 +13,10 @@ mod programs;
 mod running;
 
 pub use call::{Call, ctxperf};
+pub use edu::Edu;
 pub use kernel_counts::KernelCounts;
 pub use lock::measure_alone;
-pub use needs::{Need, cgroup_mount, corpus};
+pub use needs::{Need, cgroup_mount, corpus, cpu_count};
 pub use outcome::{Outcome, note_codes, number, rows};
 pub use programs::{ctxperf_path, workload, workload_path};
 pub use running::Running;

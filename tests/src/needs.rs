@@ -48,6 +48,26 @@ pub enum Need {
     NotRealtime,
     /// A kernel that traces who sends an IPI, and where it arrives.
     IpiSenders,
+    /// Root on a machine of the lab, whose CPUs, devices and sysctls a test may change.
+    Lab,
+    /// QEMU's `edu` devices.
+    Edu,
+    /// One CPU that counts every instruction exactly.
+    ExactPmu,
+    /// Handlers are forced into threads, by `threadirqs` or `PREEMPT_RT`.
+    ThreadedIrqs,
+    /// They are not.
+    UnthreadedIrqs,
+    /// CPU 1 is isolated.
+    IsolatedCpu,
+    /// A kernel without BTF.
+    NoBtf,
+    /// In the lab, CPU 1 can go offline.
+    Hotplug,
+    /// `/dev/kvm`.
+    Kvm,
+    /// CPUs in two sockets.
+    TwoSockets,
     /// Other people's files, in `CTXPERF_CORPUS`.
     Corpus,
 }
@@ -62,6 +82,14 @@ pub fn cgroup_mount() -> Option<PathBuf> {
     let mounts = fs::read_to_string("/proc/mounts").ok()?;
     let find = |word| mounts.lines().find(|line| line.split([' ', ',']).any(|it| it == word));
     Some(find("perf_event").or_else(|| find("cgroup2"))?.split(' ').nth(1)?.into())
+}
+
+/// The CPUs that are online, whether or not this test may run on them.
+pub fn cpu_count() -> u64 {
+    read("/proc/interrupts")
+        .lines()
+        .next()
+        .map_or(1, |header| header.split_whitespace().count() as u64)
 }
 
 impl Need {
@@ -128,6 +156,26 @@ impl Need {
             Self::IpiSenders => {
                 (traces_ipi_senders(), "the kernel does not trace IPIs at both ends")
             }
+            Self::Lab => (env::var_os("CTXPERF_LAB").is_some(), "it runs only in the lab"),
+            Self::Hotplug if Self::Lab.why_unmet().is_some() => (false, "it runs only in the lab"),
+            Self::Hotplug => (
+                cfg!(target_arch = "x86_64") && exists("/sys/devices/system/cpu/cpu1/online"),
+                "CPU 1 cannot go offline and come back",
+            ),
+            Self::Edu => (!crate::edu::addresses().is_empty(), "there is no edu device"),
+            Self::ExactPmu => {
+                (env::var_os("CTXPERF_EXACT_PMU").is_some(), "the counters are not exact")
+            }
+            Self::ThreadedIrqs => (forces_threads(), "handlers are not forced into threads"),
+            Self::UnthreadedIrqs => (!forces_threads(), "handlers are forced into threads"),
+            Self::IsolatedCpu => {
+                (read("/sys/devices/system/cpu/isolated") == "1", "CPU 1 is not isolated")
+            }
+            Self::NoBtf => (!exists("/sys/kernel/btf/vmlinux"), "the kernel has BTF"),
+            Self::Kvm => (exists("/dev/kvm"), "there is no /dev/kvm"),
+            Self::TwoSockets => {
+                ((0..cpu_count()).any(|cpu| socket_of(cpu) != socket_of(0)), "there is one socket")
+            }
             Self::Corpus => (corpus().is_dir(), "CTXPERF_CORPUS names no directory"),
         };
         (!met).then_some(why)
@@ -147,4 +195,17 @@ fn traces_ipi_senders() -> bool {
     let btf = || fs::read("/sys/kernel/btf/vmlinux").unwrap_or_default();
     cfg!(target_arch = "aarch64")
         || (cfg!(target_arch = "x86_64") && btf().windows(TYPE.len()).any(|name| name == TYPE))
+}
+
+fn forces_threads() -> bool {
+    Need::NotRealtime.why_unmet().is_some()
+        || read("/proc/cmdline").split(' ').any(|word| word == "threadirqs")
+}
+
+fn socket_of(cpu: u64) -> String {
+    read(&format!("/sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id"))
+}
+
+fn read(path: &str) -> String {
+    fs::read_to_string(path).unwrap_or_default().trim().to_owned()
 }

@@ -6,6 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Mutex;
 use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process};
@@ -67,6 +68,18 @@ impl Running {
                 return report;
             }
         }
+    }
+
+    /// Waits for the reports up to the first whose interval ended after `moment`.
+    pub fn reports_past(&mut self, moment: SystemTime) -> Vec<Value> {
+        let ended = |report: &Value| {
+            report["end_time"].as_str().and_then(|time| humantime::parse_rfc3339(time).ok())
+        };
+        let mut reports = vec![self.next_report()];
+        while reports.last().and_then(ended).expect("an interval tells its end") <= moment {
+            reports.push(self.next_report());
+        }
+        reports
     }
 
     /// Waits until a workload with `--wait` is ready. If that is COMMAND, `ctxperf` now measures.

@@ -8,6 +8,8 @@ pub mod affinity;
 pub mod bpf;
 pub mod child;
 pub mod descriptors;
+#[cfg(feature = "ground-truth")]
+pub mod ground_truth;
 pub mod perf_event;
 pub mod signals;
 pub mod starting_state;

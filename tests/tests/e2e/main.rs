@@ -5,6 +5,7 @@
 mod contexts;
 mod doctor;
 mod irq;
+mod lab;
 mod list;
 mod output;
 mod session;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use rustix::net::{AddressFamily, SocketType, bind, socket, sockopt};
 
 use crate::Gate;
+use crate::alarm::Alarm;
 
 const LOOPBACK_BROADCAST: Ipv4Addr = Ipv4Addr::new(127, 255, 255, 255);
 
@@ -22,10 +23,20 @@ pub struct Fanout {
     /// Sleep this long after each datagram
     #[arg(long, value_parser = humantime::parse_duration)]
     pause: Option<Duration>,
+
+    /// Have a timer interrupt come this long after each datagram is sent
+    #[arg(long, value_parser = humantime::parse_duration)]
+    alarm_after: Option<Duration>,
+
+    /// Lengthen that interrupt by this many wake-ups
+    #[arg(long, default_value_t = 0)]
+    alarm_watchers: u32,
 }
 
 impl Fanout {
     pub fn run(self, gate: Gate) -> Result<()> {
+        ctxperf_kernel::descriptors::reserve((self.listeners + self.alarm_watchers) as usize)?;
+        let alarm = Alarm::with_watchers(self.alarm_watchers)?;
         let first = listen(0)?;
         let port = first.local_addr()?.port();
         let mut listeners: Vec<UdpSocket> =
@@ -35,6 +46,9 @@ impl Fanout {
         sender.set_broadcast(true)?;
         gate.pass()?;
         for _ in 0..self.count {
+            if let Some(delay) = self.alarm_after {
+                alarm.ring_in(delay)?;
+            }
             sender.send_to(&[0], (LOOPBACK_BROADCAST, port))?;
             for listener in &listeners {
                 listener.recv(&mut [0])?;

@@ -1,5 +1,7 @@
 //! Workloads whose effect on the kernel is known exactly, for tests and benchmarks.
 
+mod alarm;
+mod edu;
 mod fanout;
 mod ipi;
 mod state;
@@ -7,6 +9,7 @@ mod stopwatch;
 mod stores;
 mod switch;
 mod syscalls;
+mod tracer;
 mod udp;
 
 use std::ffi::{CString, OsString};
@@ -45,6 +48,13 @@ enum Workload {
     Fanout(fanout::Fanout),
     /// Send function-call IPIs to another CPU
     Ipi(ipi::Ipi),
+    /// Raise interrupts with one of QEMU's edu devices
+    Edu(edu::Edu),
+    /// Print "ready", wait for stdin, run exactly this many instructions, and exit
+    #[cfg(target_arch = "aarch64")]
+    Loop { instructions: u64 },
+    /// Run a program as nobody, with CAP_BPF and CAP_PERFMON alone
+    Tracer(tracer::Tracer),
     /// Call getppid
     Syscalls(syscalls::Syscalls),
     /// Pass a byte between two threads on one CPU, and print the time per context switch
@@ -96,6 +106,14 @@ fn main() -> Result<ExitCode> {
         Workload::Udp(udp) => udp.run(gate)?,
         Workload::Fanout(fanout) => fanout.run(gate)?,
         Workload::Ipi(ipi) => ipi.run(gate)?,
+        Workload::Edu(edu) => edu.run(gate)?,
+        #[cfg(target_arch = "aarch64")]
+        Workload::Loop { instructions } => {
+            let turns = (instructions / 2).try_into().context("a loop has two instructions")?;
+            println!("ready");
+            ctxperf_kernel::ground_truth::loop_between_input_and_exit(turns)
+        }
+        Workload::Tracer(tracer) => tracer.run()?,
         Workload::Syscalls(syscalls) => syscalls.run(gate)?,
         Workload::Switch(switch) => switch.run(gate)?,
         Workload::Stores { count } => stores::run(count, gate)?,

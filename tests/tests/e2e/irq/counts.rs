@@ -5,16 +5,18 @@ use serde_json::Value;
 
 use super::{RECEIVED, named, only, sum, sum_event};
 
-const DATAGRAMS: u64 = 20_000;
+const DATAGRAMS: u64 = 5_000;
 
 #[test]
-fn each_datagram_is_one_net_rx_run_holding_one_event() {
+fn with_every_mode_on_each_datagram_is_one_net_rx_run_holding_one_event() {
     needs!(Bpf, Tracefs);
     let _alone = measure_alone();
-    let report = ctxperf(&format!("irq --json --by cause -e {RECEIVED}"))
-        .workload(&format!("udp {DATAGRAMS} --name sender"))
-        .run()
-        .report();
+    let report = ctxperf(&format!(
+        "irq --json --by cpu,victim,cause --hist --slower-than 1s -e {RECEIVED},cpu-clock"
+    ))
+    .workload(&format!("udp {DATAGRAMS} --cpu 0 --name sender"))
+    .run()
+    .report();
 
     let ours = only(named(&report, "NET_RX").filter(|row| row["cause"] == "sender"), &report);
     assert_eq!(

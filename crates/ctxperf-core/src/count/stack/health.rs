@@ -50,7 +50,7 @@ impl ContextStack {
                 "reading counters can interrupt the isolated CPUs {isolated} at each report; \
                  without -e, nothing does"
             );
-            notes.push(Note::new("isolated_cpus_disturbed", message));
+            notes.push(Note::new("isolated_cpus", message));
         }
         notes
     }

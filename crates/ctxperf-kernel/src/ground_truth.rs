@@ -1,0 +1,39 @@
+//! What the test workloads cannot do in safe Rust. No part of the product uses it.
+
+use std::fs::OpenOptions;
+use std::io;
+use std::path::Path;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+/// The first page of an emulated PCI device's registers.
+#[derive(Debug)]
+pub struct DeviceRegisters(MmapRaw);
+
+impl DeviceRegisters {
+    /// Maps a `resourceN` file of sysfs.
+    pub fn map(resource: &Path) -> io::Result<Self> {
+        let file = OpenOptions::new().read(true).write(true).open(resource)?;
+        MmapOptions::new().len(rustix::param::page_size()).map_raw(&file).map(Self)
+    }
+
+    /// Writes the 32-bit register with this index.
+    pub fn write(&self, index: u8, value: u32) {
+        // SAFETY: 256 registers fit in the mapped page, which is aligned and no Rust object.
+        unsafe { self.0.as_mut_ptr().cast::<u32>().add(index.into()).write_volatile(value) }
+    }
+}
+
+/// Waits for stdin, runs a loop of two instructions `turns` times, and exits. All else that it
+/// runs in user mode is a few dozen instructions.
+#[cfg(target_arch = "aarch64")]
+pub fn loop_between_input_and_exit(turns: std::num::NonZeroU64) -> ! {
+    let mut byte = 0_u8;
+    // SAFETY: `read` gets one writable byte, the loop changes only its counter and the flags,
+    // and `_exit` takes any status.
+    unsafe {
+        libc::read(libc::STDIN_FILENO, (&raw mut byte).cast(), 1);
+        std::arch::asm!("2: subs {0}, {0}, #1", "b.ne 2b", inout(reg) turns.get() => _, options(nomem, nostack));
+        libc::_exit(0)
+    }
+}

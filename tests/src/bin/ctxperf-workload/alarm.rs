@@ -1,0 +1,36 @@
+//! A timer whose interrupt takes as long as the caller likes.
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::event::epoll;
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
+
+/// On expiry, the kernel tells each watcher from within the timer's interrupt.
+#[derive(Debug)]
+pub struct Alarm {
+    timer: OwnedFd,
+    _watchers: Vec<OwnedFd>,
+}
+
+impl Alarm {
+    pub fn with_watchers(count: u32) -> Result<Self> {
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::empty())?;
+        let watch = |_| -> Result<OwnedFd> {
+            let watcher = epoll::create(epoll::CreateFlags::empty())?;
+            epoll::add(&watcher, &timer, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+            Ok(watcher)
+        };
+        Ok(Self { _watchers: (0..count).map(watch).collect::<Result<_>>()?, timer })
+    }
+
+    pub fn ring_in(&self, delay: Duration) -> Result<()> {
+        let once = Itimerspec { it_interval: Timespec::default(), it_value: delay.try_into()? };
+        timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)?;
+        Ok(())
+    }
+}

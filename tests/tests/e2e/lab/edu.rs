@@ -1,0 +1,99 @@
+//! Device interrupts, of which QEMU's `edu` raises exactly as many as it is told.
+
+use ctxperf_tests::{Edu, ctxperf, measure_alone, needs, note_codes, number, rows};
+use serde_json::Value;
+
+fn of_kind<'a>(report: &'a Value, kind: &str) -> Vec<&'a Value> {
+    rows(report).iter().filter(|row| row["kind"] == kind).collect()
+}
+
+fn counts(rows: &[&Value], field: &str) -> Vec<u64> {
+    let mut rows = rows.to_vec();
+    rows.sort_by_key(|row| (number(row, "instance"), row["secondary"].as_bool()));
+    rows.iter().map(|row| number(row, field)).collect()
+}
+
+#[test]
+fn a_thousand_interrupts_are_a_thousand_runs() {
+    needs!(Lab, Bpf, Edu);
+    let _alone = measure_alone();
+    let device = Edu::alone();
+    let report = ctxperf(&format!("irq --json --irq {}", device.irq()))
+        .workload(&device.raising(1000))
+        .run()
+        .report();
+    let [row] = of_kind(&report, "hardirq")[..] else { panic!("{report}") };
+    assert_eq!((number(row, "count"), number(row, "unhandled")), (1000, 0), "{report}");
+    assert!(
+        row["name"] == "uio_pci_generic"
+            && row["irq"] == device.irq()
+            && row["affinity"].is_string(),
+        "{row}"
+    );
+}
+
+#[test]
+fn namesakes_on_one_line_get_a_row_each() {
+    needs!(Lab, Bpf, Edu, UnthreadedIrqs);
+    let _alone = measure_alone();
+    let [first, second] = Edu::sharing();
+    let measuring = ctxperf(&format!("irq --json --irq {}", first.irq())).start_measuring();
+    first.raise(1000);
+    second.raise(300);
+    let report = measuring.finish().report();
+
+    let handlers = of_kind(&report, "hardirq");
+    assert!(handlers.iter().all(|row| row["name"] == "uio_pci_generic"), "{report}");
+    assert_eq!(counts(&handlers, "count"), [1300, 1300], "{report}");
+    assert_eq!(counts(&handlers, "unhandled"), [300, 1000], "{report}");
+}
+
+#[test]
+fn a_threads_time_is_shown_with_its_irq() {
+    needs!(Lab, Bpf, Edu, ThreadedIrqs);
+    let _alone = measure_alone();
+    let device = Edu::alone();
+    let call =
+        format!("irq --json --irq {} --by victim --slower-than 1ns -e cpu-clock", device.irq());
+    let report =
+        ctxperf(&call).workload(&format!("{} --name raiser", device.raising(1000))).run().report();
+
+    let sum = |kind: &str, field: &str| -> u64 {
+        of_kind(&report, kind)
+            .iter()
+            .filter(|row| row["secondary"] == false)
+            .map(|row| number(row, field))
+            .sum()
+    };
+    assert_eq!(sum("hardirq", "count"), 1000, "{report}");
+    // A thread that is woken again before it has slept serves both interrupts in one run.
+    assert!((500..=1000).contains(&sum("thread", "count")), "{report}");
+    assert!(
+        sum("thread", "time_ns") > 0 && sum("thread", "time_ns") < number(&report, "elapsed_ns"),
+        "{report}"
+    );
+    for row in of_kind(&report, "thread") {
+        assert!(row["irq"] == device.irq() && row["name"] == "uio_pci_generic", "{row}");
+        assert!(
+            !row["comm"].as_str().unwrap().starts_with("irq/"),
+            "a thread is not its own victim: {row}"
+        );
+    }
+    assert!(!note_codes(&report).iter().any(|code| code.starts_with("unmatched")), "{report}");
+}
+
+#[test]
+fn unbinding_the_device_loses_nothing_and_binding_it_again_counts_on() {
+    needs!(Lab, Bpf, Edu);
+    let _alone = measure_alone();
+    let measuring = ctxperf("irq --json").start_measuring();
+    for count in [600, 400] {
+        Edu::alone().raise(count);
+    }
+    let report = measuring.finish().report();
+    let handlers: Vec<&Value> = of_kind(&report, "hardirq")
+        .into_iter()
+        .filter(|row| row["name"] == "uio_pci_generic")
+        .collect();
+    assert_eq!(counts(&handlers, "count").iter().sum::<u64>(), 1000, "{report}");
+}

@@ -1,0 +1,85 @@
+//! What must hold on each architecture and kernel.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use ctxperf_tests::{
+    KernelCounts, Signal, cpu_count, ctxperf, measure_alone, needs, number, rows, workload,
+};
+use serde_json::Value;
+
+/// The label of the kernel's row that counts one of ours.
+fn kernel_label(row: &Value, kernel: &KernelCounts) -> String {
+    let name = row["name"].as_str().unwrap();
+    let described = |words: &str| {
+        kernel.rows().find(|(label, said)| label.starts_with("IPI") && said.starts_with(words))
+    };
+    let on_arm = |words: &str, elsewhere: &str| {
+        described(words).map_or(elsewhere, |(label, _)| label).to_owned()
+    };
+    match (row["kind"].as_str().unwrap(), name) {
+        ("softirq", _) | ("hardirq", "EXT" | "I/O" | "AIO") => name.to_owned(),
+        ("hardirq", _) => row["irq"].to_string(),
+        (_, "local_timer") => "LOC".to_owned(),
+        (_, "doorbell") => "DBL".to_owned(),
+        (_, "reschedule") => on_arm("Resched", "RES"),
+        (_, "call_function" | "call_function_single") => on_arm("Function", "CAL"),
+        (_, "irq_work") => on_arm("IRQ work", "IWI"),
+        _ => panic!("the kernel counts no such thing: {row}"),
+    }
+}
+
+#[test]
+fn counts_agree_with_the_kernels_so_nothing_appears_twice() {
+    needs!(Lab, Bpf);
+    let _alone = measure_alone();
+    let mut irq = ctxperf("irq --json -I 100ms").start();
+    irq.next_report();
+
+    // Our first and last snapshots each lie between two readings of the kernel's counts.
+    let outer_start = KernelCounts::now();
+    irq.reports_past(SystemTime::now());
+    let inner_start = KernelCounts::now();
+    let ipis = (cpu_count() > 1).then_some("ipi 500 --cpu 0 --to 1");
+    for load in ["udp 2000", "spin 1s", "sleep 200ms"].into_iter().chain(ipis) {
+        assert!(workload(load).status().unwrap().success());
+    }
+    let inner_end = KernelCounts::now();
+    let reports = irq.reports_past(SystemTime::now());
+    let outer_end = KernelCounts::now();
+    irq.stop(Signal::INT).exited(0);
+
+    let mut ours: BTreeMap<String, u64> = BTreeMap::new();
+    for row in reports.iter().flat_map(rows).filter(|row| row["kind"] != "thread") {
+        *ours.entry(kernel_label(row, &outer_end)).or_default() += number(row, "count");
+    }
+    // TLB is part of CAL, and s390x details its classes in further rows.
+    let is_detail = |label: &str, words: &str| label == "TLB" || words.starts_with('[');
+    for (label, _) in outer_end.rows().filter(|(label, words)| !is_detail(label, words)) {
+        let under_way = cpu_count();
+        let least = inner_end.since(&inner_start, label).saturating_sub(under_way);
+        let most = outer_end.since(&outer_start, label) + under_way;
+        let count = ours.remove(label).unwrap_or(0);
+        assert!((least..=most).contains(&count), "{label}: {count} is not in {least}..={most}");
+    }
+    assert!(ours.is_empty(), "the kernel has no row for {ours:?}");
+    assert!(inner_end.since(&inner_start, "NET_RX") >= 2000);
+}
+
+#[test]
+fn without_btf_counting_works_and_the_rest_says_why_not() {
+    needs!(Root, NoBtf);
+    let _alone = measure_alone();
+    for call in ["irq -d 1", "stat -a --by context -d 1"] {
+        assert!(ctxperf(call).run().refusal(1).contains("CONFIG_DEBUG_INFO_BTF"));
+    }
+    let report = ctxperf("doctor --json").run().report();
+    let status = |capability: &str| {
+        &rows(&report).iter().find(|row| row["capability"] == capability).unwrap()["status"]
+    };
+    assert_eq!(
+        ["btf", "contexts", "tracefs"].map(status),
+        ["missing", "missing", "works"],
+        "{report}"
+    );
+}

@@ -1,0 +1,62 @@
+//! Leaving alone a CPU that the operator has set aside: CPU 1.
+
+use std::fs;
+
+use ctxperf_tests::{
+    KernelCounts, Running, ctxperf, measure_alone, needs, note_codes, rows, workload,
+};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+#[test]
+fn an_isolated_cpu_gets_none_of_our_threads_and_no_ipi() {
+    needs!(Lab, Bpf, IsolatedCpu);
+    let _alone = measure_alone();
+    let mut spinner = Running::spawn(&mut workload("spin 10min --cpu 1 --wait"));
+    spinner.await_ready();
+    spinner.proceed();
+    // Only this thread is moved, and ctxperf inherits that.
+    let mut both = CpuSet::new();
+    both.set(0);
+    both.set(1);
+    sched_setaffinity(None, &both).unwrap();
+
+    for command in
+        ["irq --by cpu", "irq --by cpu,victim,cause --slower-than 1ns", "stat -a --by cpu,context"]
+    {
+        let mut running = ctxperf(&format!("{command} --json -I 50ms")).start();
+        running.next_report();
+        for task in fs::read_dir(format!("/proc/{}/task", running.pid())).unwrap() {
+            let status = fs::read_to_string(task.unwrap().path().join("status")).unwrap();
+            assert!(status.contains("Cpus_allowed_list:\t0\n"), "{status}");
+        }
+        // The kernel has reasons of its own for an IPI now and then; ours would be in each window.
+        let mut ipis_in_ten_reports = || {
+            let before = KernelCounts::on_cpu(1);
+            (0..10).for_each(|_| drop(running.next_report()));
+            let after = KernelCounts::on_cpu(1);
+            ["CAL", "RES", "IWI"].map(|label| after.since(&before, label))
+        };
+        let windows: Vec<[u64; 3]> = (0..3).map(|_| ipis_in_ten_reports()).collect();
+        assert!(windows.contains(&[0; 3]), "{command}: {windows:?}");
+    }
+}
+
+#[test]
+fn reading_counters_there_gets_a_note() {
+    needs!(Lab, Bpf, IsolatedCpu);
+    let _alone = measure_alone();
+    let report = ctxperf("stat --json -C 1 --by context -e cpu-clock -d 200ms").run().report();
+    assert!(note_codes(&report).contains(&"isolated_cpus") && rows(&report).len() == 4, "{report}");
+}
+
+#[test]
+fn a_command_keeps_the_cpu_that_it_was_given() {
+    needs!(Lab, IsolatedCpu);
+    let _alone = measure_alone();
+    let mut isolated = CpuSet::new();
+    isolated.set(1);
+    sched_setaffinity(None, &isolated).unwrap();
+    let direct = Running::spawn(&mut workload("state")).finish();
+    let measured = ctxperf("stat -e task-clock").workload("state").run();
+    assert_eq!(measured.exited(0).stdout, direct.stdout);
+}

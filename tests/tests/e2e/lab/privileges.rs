@@ -1,0 +1,93 @@
+//! Users other than root get results, or a cure that works.
+
+use std::fs;
+
+use ctxperf_tests::{
+    Outcome, Running, ctxperf, ctxperf_path, measure_alone, needs, number, rows, workload,
+    workload_path,
+};
+
+const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
+
+/// Puts `perf_event_paranoid` back when it is dropped.
+struct Paranoia(String);
+
+impl Paranoia {
+    fn set(level: &str) -> Self {
+        let before = Self(fs::read_to_string(PARANOID).unwrap());
+        fs::write(PARANOID, level).unwrap();
+        before
+    }
+}
+
+impl Drop for Paranoia {
+    fn drop(&mut self) {
+        fs::write(PARANOID, &self.0).unwrap();
+    }
+}
+
+fn as_tracer(arguments: &str) -> Outcome {
+    let mut command = workload("tracer");
+    command.arg(ctxperf_path()).args(arguments.split(' ')).args([
+        "--",
+        &workload_path(),
+        "udp",
+        "100",
+    ]);
+    Running::spawn(&mut command).finish()
+}
+
+#[test]
+fn at_each_level_a_user_gets_results_or_the_level_that_gives_them() {
+    needs!(Lab);
+    let _alone = measure_alone();
+    // Debian's kernels give 3 a meaning.
+    for level in [-1, 0, 1, 2, 3] {
+        for (flags, highest) in
+            [("-e faults", 2), ("-e faults:k", 1), ("-e cs", 1), ("-a -e faults", 0)]
+        {
+            let _level = Paranoia::set(&level.to_string());
+            let run = || {
+                ctxperf(&format!("stat --json {flags}")).workload("sleep 1ms").unprivileged().run()
+            };
+            let mut outcome = run();
+            if level > highest {
+                let message = outcome.refusal(1);
+                assert!(
+                    message.ends_with(&format!("set it to {highest}")),
+                    "{flags} at {level}: {message}"
+                );
+                let _cured = Paranoia::set(&highest.to_string());
+                outcome = run();
+            }
+            let report = outcome.report();
+            assert!(
+                rows(&report)[0]["events"]
+                    .as_object()
+                    .unwrap()
+                    .values()
+                    .all(|count| count.is_u64()),
+                "{flags} at {level}: {report}"
+            );
+        }
+        let _level = Paranoia::set(&level.to_string());
+        let irq = ctxperf("irq -d 1").unprivileged().run();
+        assert!(irq.refusal(1).contains("CAP_BPF and CAP_PERFMON"), "{irq}");
+    }
+}
+
+#[test]
+fn the_two_capabilities_are_enough() {
+    needs!(Lab, Bpf);
+    let _alone = measure_alone();
+    let _level = Paranoia::set("2");
+    let report = as_tracer("irq --json --by victim,cause --irq NET_RX -e cpu-clock").report();
+    assert_eq!(rows(&report).iter().map(|row| number(row, "count")).sum::<u64>(), 100, "{report}");
+    assert_eq!(rows(&as_tracer("stat --json --by context -e cs").report()).len(), 3);
+    assert!(number(&rows(&as_tracer("stat --json -a -e cs").report())[0]["events"], "cs") > 0);
+    assert!(as_tracer("stat -e net:netif_receive_skb").refusal(1).contains("tracefs"));
+
+    let _level = Paranoia::set("3");
+    let outcome = as_tracer("stat --json -a -e cs");
+    assert!(outcome.status == 0 || outcome.refusal(1).ends_with("set it to 2"), "{outcome}");
+}
