@@ -26,7 +26,7 @@ pub fn run_all() -> Result<()> {
 
 fn shellcheck() -> Result<()> {
     let mut command = Command::new("shellcheck");
-    command.args(["--external-sources", ".ci/run"]);
+    command.args(["--external-sources", ".ci/run", "xtask/src/lab/init.sh"]);
     for script in fs::read_dir("scripts")? {
         command.arg(script?.path());
     }

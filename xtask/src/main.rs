@@ -2,7 +2,10 @@
 
 mod bench;
 mod check;
+mod lab;
 mod process;
+
+use std::process::ExitCode;
 
 use clap::Parser;
 
@@ -13,13 +16,16 @@ enum Task {
     Check,
     /// Measure the cost of ctxperf beside its peers
     Bench(bench::Bench),
+    /// Run the tests on real kernels, in emulated machines of four architectures
+    Lab(lab::Lab),
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> anyhow::Result<ExitCode> {
     let task = Task::parse();
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))?;
     match task {
-        Task::Check => check::run_all(),
-        Task::Bench(bench) => bench.run(),
+        Task::Check => check::run_all().map(|()| ExitCode::SUCCESS),
+        Task::Bench(bench) => bench.run().map(|()| ExitCode::SUCCESS),
+        Task::Lab(lab) => lab.run(),
     }
 }

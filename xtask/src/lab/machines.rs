@@ -1,0 +1,162 @@
+//! The machines of the lab, with their kernels and boots.
+
+use anyhow::{Result, anyhow};
+
+use super::guest::{Architecture, Boot, Kernel, Machine, Needs, find};
+
+pub const NEWEST_KERNEL: &str = "newest";
+pub const DEFAULT_BOOT: &str = "default";
+
+pub static MACHINES: [Machine; 5] = [X86_64, AARCH64, PSERIES, POWERNV, S390X];
+
+pub fn named(name: &str) -> Result<&'static Machine> {
+    find(&MACHINES, |it| it.name, name).map_err(|all| anyhow!("the machines are {all}"))
+}
+
+/// Both boards give slots 4 and 8 the same interrupt line, and slot 5 another.
+macro_rules! with_edu_devices {
+    ($flags:literal) => {
+        concat!($flags, " -device edu,addr=04.0 -device edu,addr=05.0 -device edu,addr=08.0")
+    };
+}
+
+const EDU_DRIVER: &[&str] = &["uio", "uio_pci_generic"];
+
+const X86_64: Machine = Machine {
+    name: "x86_64",
+    architecture: &Architecture {
+        name: "x86_64",
+        debian_name: "amd64",
+        qemu_package: "qemu-system-x86",
+        qemu_program: "qemu-system-x86_64",
+    },
+    qemu_flags: with_edu_devices!("-M q35 -cpu max -smp 2,sockets=2"),
+    console: "ttyS0",
+    modules: EDU_DRIVER,
+    provides: &["Edu", "Hotplug", "TwoSockets", "MsrTsc", "Breakpoints"],
+    kernels: &[
+        kernel(NEWEST_KERNEL, NEWEST_SUITE, "amd64", &["Bpf", "NotRealtime", "IpiSenders"]),
+        kernel("6.12", "trixie", "amd64", &["Bpf", "NotRealtime", "IpiSenders"]),
+        kernel("6.1", "bookworm", "amd64", WITH_BTF),
+        kernel("5.10", "bullseye", "amd64", WITH_BTF),
+        kernel("rt", NEWEST_SUITE, "rt-amd64", &["Bpf", "ThreadedIrqs", "IpiSenders"]),
+    ],
+    boots: &[
+        PLAIN,
+        THREADIRQS,
+        Boot {
+            name: "isolated",
+            kernel_arguments: "isolcpus=1 nohz_full=1",
+            // Not TwoCpus: a process starts with the other CPU alone in its affinity.
+            provides: &["IsolatedCpu"],
+            ..PLAIN
+        },
+    ],
+};
+
+const AARCH64: Machine = Machine {
+    name: "aarch64",
+    architecture: &Architecture {
+        name: "aarch64",
+        debian_name: "arm64",
+        qemu_package: "qemu-system-arm",
+        qemu_program: "qemu-system-aarch64",
+    },
+    // Pointer authentication is very slow to emulate.
+    qemu_flags: with_edu_devices!("-M virt,virtualization=on,gic-version=3 -cpu max,pauth=off"),
+    console: "ttyAMA0",
+    modules: EDU_DRIVER,
+    provides: &["Edu", "Pmu", "IpiSenders"],
+    kernels: &[
+        kernel(NEWEST_KERNEL, NEWEST_SUITE, "arm64", WITH_BTF),
+        kernel("6.12", "trixie", "arm64", WITH_BTF),
+        kernel("6.1", "bookworm", "arm64", WITH_BTF),
+        kernel("5.10", "bullseye", "arm64", WITH_BTF),
+    ],
+    boots: &[
+        Boot { qemu_flags: "-smp 2", ..PLAIN },
+        Boot { qemu_flags: "-smp 2", ..THREADIRQS },
+        Boot {
+            name: "exact",
+            // Time advances by one nanosecond an instruction. A second CPU would spoil the counts.
+            qemu_flags: "-smp 1 -icount shift=0,sleep=off",
+            environment: &["CTXPERF_EXACT_PMU=1"],
+            provides: &["ExactPmu"],
+            ..PLAIN
+        },
+    ],
+};
+
+const PSERIES: Machine = Machine {
+    name: "pseries",
+    architecture: &Architecture {
+        name: "powerpc64le",
+        debian_name: "ppc64el",
+        qemu_package: "qemu-system-ppc",
+        qemu_program: "qemu-system-ppc64",
+    },
+    qemu_flags: "-M pseries,x-vof=on,cap-nested-papr=on -cpu power10 -smp 2",
+    console: "hvc0",
+    modules: &[],
+    provides: &[],
+    // Both have 64K pages.
+    kernels: &[
+        kernel(NEWEST_KERNEL, NEWEST_SUITE, "powerpc64le-64k", WITH_BTF),
+        kernel("6.1", "bookworm", "powerpc64le", WITHOUT_BTF),
+    ],
+    boots: &[PLAIN],
+};
+
+const POWERNV: Machine = Machine {
+    name: "powernv",
+    qemu_flags: "-M powernv10 -smp 4,sockets=2,cores=1,threads=2",
+    provides: &["TwoSockets"],
+    ..PSERIES
+};
+
+const S390X: Machine = Machine {
+    name: "s390x",
+    architecture: &Architecture {
+        name: "s390x",
+        debian_name: "s390x",
+        qemu_package: "qemu-system-s390x",
+        qemu_program: "qemu-system-s390x",
+    },
+    qemu_flags: "-M s390-ccw-virtio -cpu max -smp 2",
+    console: "ttysclp0",
+    modules: &[],
+    provides: &[],
+    kernels: &[
+        kernel(NEWEST_KERNEL, NEWEST_SUITE, "s390x", WITH_BTF),
+        kernel("6.1", "bookworm", "s390x", WITHOUT_BTF),
+    ],
+    boots: &[PLAIN],
+};
+
+const NEWEST_SUITE: &str = "trixie-backports";
+const WITH_BTF: Needs = &["Bpf", "NotRealtime"];
+const WITHOUT_BTF: Needs = &["NoBtf", "NotRealtime"];
+
+const PLAIN: Boot = Boot {
+    name: DEFAULT_BOOT,
+    qemu_flags: "",
+    kernel_arguments: "",
+    environment: &[],
+    provides: &["TwoCpus"],
+};
+
+const THREADIRQS: Boot = Boot {
+    name: "threadirqs",
+    kernel_arguments: "threadirqs",
+    provides: &["TwoCpus", "ThreadedIrqs"],
+    ..PLAIN
+};
+
+const fn kernel(
+    name: &'static str,
+    suite: &'static str,
+    flavour: &'static str,
+    provides: Needs,
+) -> Kernel {
+    Kernel { name, suite, flavour, provides }
+}
