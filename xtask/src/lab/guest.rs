@@ -10,7 +10,7 @@ pub type Needs = &'static [&'static str];
 /// What every guest has, by `init.sh`.
 const ALWAYS_PROVIDED: Needs = &["Lab", "Root", "Tracefs", "Shell", "Cgroups", "UserModeOnly"];
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct Architecture {
     /// Its name to Rust and GCC.
     pub name: &'static str,
@@ -75,6 +75,13 @@ impl Architecture {
 }
 
 impl Machine {
+    /// Each of its kernels, booted in each way.
+    pub fn guests(&'static self) -> impl Iterator<Item = Guest> {
+        self.kernels.iter().flat_map(move |kernel| {
+            self.boots.iter().map(move |boot| Guest { machine: self, kernel, boot })
+        })
+    }
+
     pub fn guest(&'static self, kernel: &str, boot: &str) -> Result<Guest> {
         let kernel = find(self.kernels, |it| it.name, kernel)
             .map_err(|all| anyhow!("{} has no kernel `{kernel}`; it has {all}", self.name))?;
@@ -91,7 +98,7 @@ pub fn find<'a, T>(items: &'a [T], name: fn(&T) -> &str, wanted: &str) -> Result
 }
 
 impl Guest {
-    pub fn provides(&self) -> Vec<&'static str> {
+    fn provides(&self) -> Vec<&'static str> {
         [ALWAYS_PROVIDED, self.machine.provides, self.kernel.provides, self.boot.provides].concat()
     }
 

@@ -1,15 +1,19 @@
 //! Real kernels in emulated machines, for what the development machine lacks.
-
-#![expect(dead_code, reason = "the test plan is yet to use the rest")]
+//!
+//! [`machines`] and [`plan`] are the data. The rest fetches, builds, boots and judges.
 
 mod cache;
 mod emulator;
 mod guest;
 mod initramfs;
 mod machines;
+mod outcome;
+mod plan;
 mod programs;
 mod run;
 mod sources;
+mod suite;
+mod tally;
 mod toolchain;
 mod transcript;
 
@@ -18,9 +22,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 #[derive(Debug, clap::Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Lab {
     #[command(subcommand)]
-    action: Action,
+    action: Option<Action>,
+
+    #[command(flatten)]
+    suite: suite::Suite,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -31,7 +39,9 @@ enum Action {
 
 impl Lab {
     pub fn run(self) -> Result<ExitCode> {
-        let Action::Run(run) = self.action;
-        run.run()
+        match self.action {
+            Some(Action::Run(run)) => run.run(),
+            None => self.suite.run(),
+        }
     }
 }

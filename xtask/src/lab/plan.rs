@@ -1,0 +1,156 @@
+//! Which tests run in which guest.
+
+use anyhow::{Result, ensure};
+
+use super::guest::{Guest, Machine};
+use super::machines::{self, DEFAULT_BOOT, MACHINES, NEWEST_KERNEL};
+
+/// Filters for libtest: a test runs if its name holds any of them.
+type Tests = &'static [&'static str];
+
+const EVERY_TEST: Tests = &[""];
+const EVERYWHERE: &str = "lab::everywhere::";
+const EDU: &str = "lab::edu::";
+
+/// Machine, kernel and tests, for the default boot. This is what fits into CI.
+const DEFAULT_PLAN: &[(&str, &str, Tests)] = &[
+    ("x86_64", NEWEST_KERNEL, &[EVERYWHERE, EDU, "lab::hotplug::", "lab::privileges::"]),
+    ("x86_64", "5.10", &[EVERYWHERE, EDU]),
+    ("x86_64", "rt", &[EVERYWHERE, EDU]),
+    ("aarch64", NEWEST_KERNEL, &[EVERYWHERE, EDU]),
+    ("aarch64", "5.10", &[EVERYWHERE, EDU]),
+    ("pseries", NEWEST_KERNEL, &[EVERYWHERE, "irq::", "contexts::"]),
+    ("pseries", "6.1", &[EVERYWHERE]),
+    ("powernv", NEWEST_KERNEL, &[EVERYWHERE]),
+    ("s390x", NEWEST_KERNEL, &[EVERYWHERE, "irq::", "contexts::"]),
+    ("s390x", "6.1", &[EVERYWHERE]),
+];
+
+/// The tests that each other boot is there for. The default plan has them on the newest kernel.
+const SPECIAL_BOOTS: &[(&str, Tests)] = &[
+    ("threadirqs", &[EVERYWHERE, EDU]),
+    ("isolated", &["lab::isolated::"]),
+    ("exact", &["lab::exact_pmu::"]),
+];
+
+/// The part of the lab to run.
+#[derive(Debug, Default, clap::Args)]
+pub struct Selection {
+    /// x86_64, aarch64, pseries, powernv or s390x [default: all five]
+    #[arg(value_name = "MACHINE", value_parser = machines::named)]
+    machines: Vec<&'static Machine>,
+
+    /// Boot every kernel in every way, and run every test on each kernel
+    #[arg(long)]
+    all: bool,
+
+    /// Only this kernel, such as newest, 5.10 or rt
+    #[arg(long, value_name = "VERSION")]
+    kernel: Option<String>,
+
+    /// Only this way to boot, such as default or threadirqs
+    #[arg(long, value_name = "NAME")]
+    boot: Option<String>,
+
+    /// Run the tests whose name holds this text, in place of the planned ones
+    #[arg(long = "test", value_name = "TEXT")]
+    tests: Vec<String>,
+}
+
+/// One boot, and the tests to run in it.
+#[derive(Debug)]
+pub struct Job {
+    pub guest: Guest,
+    pub filters: Vec<String>,
+    /// Whether the plan chose the tests, so that some of them must apply to the guest.
+    pub is_planned: bool,
+}
+
+impl Selection {
+    pub fn jobs(&self) -> Result<Vec<Job>> {
+        let is_chosen = |machine: &&Machine| {
+            self.machines.is_empty() || self.machines.iter().any(|it| it.name == machine.name)
+        };
+        let mut guests = Vec::new();
+        for machine in MACHINES.iter().filter(is_chosen) {
+            match self.guests_of(machine) {
+                Ok(found) => guests.extend(found),
+                // `--kernel rt` alone means wherever there is one.
+                Err(_) if self.machines.is_empty() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        ensure!(!guests.is_empty(), "no machine has that kernel and boot; see docs/lab.md");
+        Ok(guests.into_iter().map(|guest| self.job(guest)).collect())
+    }
+
+    fn guests_of(&self, machine: &'static Machine) -> Result<Vec<Guest>> {
+        let (kernel, boot) = (self.kernel.as_deref(), self.boot.as_deref());
+        let named = machine.guest(kernel.unwrap_or(NEWEST_KERNEL), boot.unwrap_or(DEFAULT_BOOT))?;
+        let guests: Vec<_> = machine
+            .guests()
+            .filter(|guest| kernel.is_none_or(|name| name == guest.kernel.name))
+            .filter(|guest| boot.is_none_or(|name| name == guest.boot.name))
+            .filter(|&guest| self.all || default_tests(guest).is_some())
+            .collect();
+        Ok(if guests.is_empty() { vec![named] } else { guests })
+    }
+
+    fn job(&self, guest: Guest) -> Job {
+        if !self.tests.is_empty() {
+            return Job { guest, filters: self.tests.clone(), is_planned: false };
+        }
+        let tests = default_tests(guest).filter(|_| !self.all);
+        let tests = tests.or(special_tests(guest)).unwrap_or(EVERY_TEST);
+        Job { guest, filters: tests.iter().map(ToString::to_string).collect(), is_planned: true }
+    }
+}
+
+fn default_tests(guest: Guest) -> Option<Tests> {
+    if guest.boot.name != DEFAULT_BOOT {
+        return special_tests(guest).filter(|_| guest.kernel.name == NEWEST_KERNEL);
+    }
+    let names = (guest.machine.name, guest.kernel.name);
+    DEFAULT_PLAN.iter().find(|&&(machine, kernel, _)| (machine, kernel) == names).map(|row| row.2)
+}
+
+fn special_tests(guest: Guest) -> Option<Tests> {
+    SPECIAL_BOOTS.iter().find(|(boot, _)| *boot == guest.boot.name).map(|&(_, tests)| tests)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn guests(selection: Selection) -> Vec<String> {
+        selection.jobs().unwrap().iter().map(|job| job.guest.to_string()).collect()
+    }
+
+    #[test]
+    fn the_plan_names_only_what_exists() {
+        for (machine, kernel, _) in DEFAULT_PLAN {
+            machines::named(machine).unwrap().guest(kernel, DEFAULT_BOOT).unwrap();
+        }
+    }
+
+    #[test]
+    fn the_default_plan_has_every_boot_of_every_newest_kernel() {
+        let newest = |all| Selection { all, kernel: Some("newest".into()), ..Selection::default() };
+        assert_eq!(guests(newest(false)), guests(newest(true)));
+    }
+
+    #[test]
+    fn a_guest_outside_the_default_plan_can_be_named() {
+        let (kernel, boot) = (Some("6.1".into()), Some("exact".into()));
+        let selection = Selection { kernel, boot, ..Selection::default() };
+        assert_eq!(guests(selection), ["aarch64 --kernel 6.1 --boot exact"]);
+    }
+
+    #[test]
+    fn a_kernel_that_a_named_machine_lacks_is_an_error() {
+        let machines = ["x86_64", "s390x"].map(|name| machines::named(name).unwrap()).into();
+        let selection = Selection { machines, kernel: Some("rt".into()), ..Selection::default() };
+        let error = selection.jobs().unwrap_err().to_string();
+        assert_eq!(error, "s390x has no kernel `rt`; it has newest, 6.1");
+    }
+}
