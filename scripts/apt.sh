@@ -1,12 +1,16 @@
 # shellcheck shell=sh
 # A private apt, which downloads from any Debian release for any architecture, and installs nothing.
 
+debian_mirror() {
+    # shellcheck disable=SC2016 # apt expands it
+    apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1
+}
+
 # open_apt DIRECTORY ARCHITECTURE SUITE...: fetches the lists, from this machine's own mirror.
 open_apt() {
     apt_state=$1 apt_architecture=$2
     shift 2
-    # shellcheck disable=SC2016 # apt expands it
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
+    mirror=$(debian_mirror)
     if [ -z "$mirror" ]; then
         echo "$0: apt knows no Debian mirror; on Debian, run \`apt-get update\` first" >&2
         exit 1
