@@ -70,10 +70,13 @@ static __always_inline u64 bucket_of(u64 ns)
 		return HISTOGRAM_BUCKETS - 1;
 #pragma unroll
 	for (u64 step = 16; step; step /= 2) {
-		// All ones if `ns` has four bits left after the step: no branch to mispredict.
-		u64 fits = (s64)((8ull << step) - 1 - ns) >> 63;
+		// Negative if `ns` has four bits left after the step. Hidden from the compiler, which
+		// would turn the mask into a branch that mispredicts.
+		s64 margin = (8ull << step) - 1 - ns;
+		u64 fits;
 
-		barrier_var(fits);
+		barrier_var(margin);
+		fits = margin >> 63;
 		ns >>= step & fits;
 		halvings += step & fits;
 	}
