@@ -163,6 +163,8 @@ struct level_state {
 	struct reading total;
 	// The latest exit's reading.
 	struct reading latest;
+	// Its frame's share. On the BPF stack it would take too much of the 512 bytes.
+	struct reading own;
 };
 
 // All that a snapshot must see at one instant.

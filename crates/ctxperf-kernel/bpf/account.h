@@ -156,11 +156,12 @@ static __always_inline struct frame *matching_frame(struct cpu *cpu, enum level 
 	return NULL;
 }
 
-// Ends the frame's current stretch, and leaves its own share of that in `own`.
-static __always_inline void stop_frame(struct cpu *cpu, enum level level, struct frame *frame,
-				       struct reading *own)
+// Ends the frame's current stretch, and returns its own share of that.
+static __always_inline const struct reading *stop_frame(struct cpu *cpu, enum level level,
+							struct frame *frame)
 {
 	struct level_state *state = level_of(cpu, level);
+	struct reading *own = &state->own;
 	int attempt = 0;
 	u32 before;
 
@@ -177,6 +178,7 @@ static __always_inline void stop_frame(struct cpu *cpu, enum level level, struct
 	if ((s64)own->ns < 0)
 		own->ns = 0;
 	reading_add(&state->total, own);
+	return own;
 }
 
 // Keeps a stopped frame open, so that its next stretch begins where the last one ended.

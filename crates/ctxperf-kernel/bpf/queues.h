@@ -88,8 +88,11 @@ static __always_inline struct claim *claim_on(struct queues *rx, const struct li
 {
 	u64 index = (u32)find_claim((u64)queue);
 
+	if (index >= MAX_CLAIMS)
+		return NULL;
+	// Or the compiler forms the address before the check, where the verifier knows no bound.
 	barrier_var(index);
-	return index < MAX_CLAIMS ? &rx->claims[index] : NULL;
+	return &rx->claims[index % MAX_CLAIMS];
 }
 
 static __always_inline void add_claim(struct queues *rx, const struct list_head *queue,

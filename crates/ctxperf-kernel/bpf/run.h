@@ -49,10 +49,7 @@ static __always_inline void charge(struct cpu *cpu, enum level level, struct fra
 static __always_inline void close_frame(struct cpu *cpu, enum level level, struct frame *frame,
 					enum outcome outcome)
 {
-	struct reading own;
-
-	stop_frame(cpu, level, frame, &own);
-	charge(cpu, level, frame, &own, outcome);
+	charge(cpu, level, frame, stop_frame(cpu, level, frame), outcome);
 	pop_frame(cpu, level);
 }
 

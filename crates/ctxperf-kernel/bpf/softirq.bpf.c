@@ -98,21 +98,21 @@ int napi_poll(u64 *args)
 	struct frame *frame = rx ? net_rx_frame(cpu) : NULL;
 	struct actor mixed = { .kind = ACTOR_MIXED };
 	struct claim *claim;
-	struct reading own;
+	const struct reading *own;
 
 	if (!frame || level_of(cpu, LEVEL_HARDIRQ)->depth)
 		return 0;
 	claim = claim_on(rx, (void *)napi + bpf_core_field_offset(napi->poll_list));
 	hold_cpu(settings.softirqs_sleep);
 	if (begin_change(cpu, LEVEL_SOFTIRQ)) {
-		stop_frame(cpu, LEVEL_SOFTIRQ, frame, &own);
+		own = stop_frame(cpu, LEVEL_SOFTIRQ, frame);
 		if (claim || rx->overflowed)
 			change_cause(cpu, frame, claim ? &claim->cause : &mixed, rx->polls);
 		if (claim && finished)
 			claim->served++;
 		rx->polls++;
-		charge(cpu, LEVEL_SOFTIRQ, frame, &own, RUN_CONTINUES);
-		continue_frame(frame, &own);
+		charge(cpu, LEVEL_SOFTIRQ, frame, own, RUN_CONTINUES);
+		continue_frame(frame, own);
 		end_change(cpu, LEVEL_SOFTIRQ);
 	}
 	release_cpu(settings.softirqs_sleep);

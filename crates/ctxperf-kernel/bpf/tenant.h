@@ -72,14 +72,14 @@ static __always_inline enum tenant tenant_of(struct task_struct *task, u64 ids)
 static __noinline int hand_over(struct cpu *cpu, enum tenant tenant)
 {
 	struct frame *frame = top_frame(cpu, LEVEL_TASK);
-	struct reading own;
+	const struct reading *own;
 
 	if (!frame || !begin_change(cpu, LEVEL_TASK))
 		return 0;
-	stop_frame(cpu, LEVEL_TASK, frame, &own);
-	charge(cpu, LEVEL_TASK, frame, &own, RUN_CONTINUES);
+	own = stop_frame(cpu, LEVEL_TASK, frame);
+	charge(cpu, LEVEL_TASK, frame, own, RUN_CONTINUES);
 	WRITE_ONCE(cpu->stack.tenant, tenant);
-	continue_frame(frame, &own);
+	continue_frame(frame, own);
 	end_change(cpu, LEVEL_TASK);
 	return 0;
 }

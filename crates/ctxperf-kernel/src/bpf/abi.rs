@@ -122,6 +122,7 @@ structs! {
         has_entered: u64,
         total: Reading,
         latest: Reading,
+        own: Reading,
     }
     "stack" Stack {
         cpu: u32,
