@@ -5,10 +5,17 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
+/// `bpf/state.h` says what each definition is for.
+const OBJECTS: [(&str, &[&str]); 3] = [
+    ("full.bpf.o", &[]),
+    ("no_kfuncs.bpf.o", &["-DNO_KFUNCS"]),
+    ("plain.bpf.o", &["-DPLAIN", "-DNO_KFUNCS"]),
+];
+
 fn main() -> ExitCode {
     println!("cargo::rerun-if-changed=bpf");
     println!("cargo::rerun-if-env-changed=CLANG");
-    match compile("full.bpf.o", &[]).and_then(|()| compile("plain.bpf.o", &["-DPLAIN"])) {
+    match OBJECTS.iter().try_for_each(|(object, defines)| compile(object, defines)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(problem) => {
             eprintln!("{problem}");

@@ -50,6 +50,8 @@ pub enum Need {
     IpiSenders,
     /// Root on a machine of the lab, whose CPUs, devices and sysctls a test may change.
     Lab,
+    /// Not such a machine.
+    NotEmulated,
     /// QEMU's `edu` devices.
     Edu,
     /// One CPU that counts every instruction exactly.
@@ -162,6 +164,7 @@ impl Need {
                 cfg!(target_arch = "x86_64") && exists("/sys/devices/system/cpu/cpu1/online"),
                 "CPU 1 cannot go offline and come back",
             ),
+            Self::NotEmulated => (Self::Lab.why_unmet().is_some(), "the CPUs are emulated"),
             Self::Edu => (!crate::edu::addresses().is_empty(), "there is no edu device"),
             Self::ExactPmu => {
                 (env::var_os("CTXPERF_EXACT_PMU").is_some(), "the counters are not exact")

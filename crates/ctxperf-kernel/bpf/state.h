@@ -41,6 +41,11 @@ static __always_inline void tally(struct cpu *cpu, enum tally what)
 	__sync_fetch_and_add(&cpu->tallies[what], 1);
 }
 
+#ifdef NO_KFUNCS
+// Without its JIT, the kernel refuses a program that so much as mentions one of its functions.
+#define hold_cpu(needed)
+#define release_cpu(needed)
+#else
 // Newer kernels let a hook be preempted wherever the code it hooks can be.
 static __always_inline void hold_cpu(bool needed)
 {
@@ -53,6 +58,7 @@ static __always_inline void release_cpu(bool needed)
 	if (needed && bpf_ksym_exists(bpf_preempt_enable))
 		bpf_preempt_enable();
 }
+#endif
 
 // Defines a map with one `struct name` per CPU that user space never reads, and its accessor.
 #define PRIVATE_PER_CPU(name)                                                  \

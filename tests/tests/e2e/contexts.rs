@@ -10,6 +10,8 @@ use ctxperf_tests::{
 use serde_json::Value;
 
 const GETPPID: &str = "syscalls:sys_enter_getppid";
+const LOADS: [&str; 3] =
+    ["sleep 800ms", "spin 800ms --cpu 0", "udp 1000000000 --for 800ms --cpu 0"];
 const RECEIVED: &str = "net:netif_receive_skb";
 
 #[track_caller]
@@ -32,22 +34,20 @@ fn undisturbed(measure: impl Fn() -> Value) -> Value {
         .expect("the kernel skips hooks in every run")
 }
 
-fn assert_every_interval_balances(flags: &str, load: &str) {
+fn assert_every_interval_balances(flags: &str, load: &str, amount: fn(&Value) -> u64) {
     let outcome =
         ctxperf(&format!("stat --json -a --by cpu,context -I 100ms {flags}")).workload(load).run();
     let reports = outcome.exited(0).reports();
     assert!(reports.len() >= 4, "{outcome}");
     // The last one is what remains after the last whole interval.
     for report in &reports[..reports.len() - 1] {
-        let mut per_cpu: BTreeMap<u64, (u64, u64)> = BTreeMap::new();
+        let mut per_cpu: BTreeMap<u64, u64> = BTreeMap::new();
         for row in rows(report) {
-            let (time, clock) = per_cpu.entry(number(row, "cpu")).or_default();
-            *time += number(row, "time_ns");
-            *clock += row["events"]["cpu-clock"].as_u64().unwrap_or(number(row, "time_ns"));
+            *per_cpu.entry(number(row, "cpu")).or_default() += amount(row);
         }
         let elapsed = number(report, "elapsed_ns");
         assert_eq!(rows(report).len(), per_cpu.len() * 4);
-        for sum in per_cpu.into_values().flat_map(<[u64; 2]>::from) {
+        for sum in per_cpu.into_values() {
             assert!(sum.abs_diff(elapsed) * 100 <= elapsed, "{sum} in {report}");
         }
     }
@@ -57,10 +57,22 @@ fn assert_every_interval_balances(flags: &str, load: &str) {
 fn contexts_add_up_in_every_interval_on_idle_and_busy_cpus() {
     needs!(Bpf);
     let _alone = measure_alone();
-    for flags in ["", "-e cpu-clock"] {
-        for load in ["sleep 600ms", "spin 600ms --cpu 0", "udp 1000000000 --for 600ms --cpu 0"] {
-            assert_every_interval_balances(flags, load);
-        }
+    for (flags, load) in
+        LOADS.map(|load| ("", load)).into_iter().chain([("-e cpu-clock", LOADS[2])])
+    {
+        assert_every_interval_balances(flags, load, |row| number(row, "time_ns"));
+    }
+}
+
+/// An emulated CPU takes milliseconds to read its counters for us, and may have a coarse clock.
+#[test]
+fn counters_add_up_in_every_interval_too() {
+    needs!(Bpf, NotEmulated);
+    let _alone = measure_alone();
+    for load in LOADS {
+        assert_every_interval_balances("-e cpu-clock", load, |row| {
+            number(&row["events"], "cpu-clock")
+        });
     }
 }
 

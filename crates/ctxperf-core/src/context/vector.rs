@@ -30,8 +30,11 @@ pub const NMI_HOOK: Hook = hook("nmi_handler");
 const IPIS_NEST_IN_HANDLERS: bool = cfg!(target_arch = "aarch64");
 
 /// Rows of `/proc/interrupts` whose handlers have no tracepoint on either side.
-pub const UNHOOKED_LABELS: [&str; 10] =
-    ["HYP", "HRE", "HVS", "PIN", "NPI", "PIW", "PMN", "MCE", "HMI", "SRE"];
+pub const UNHOOKED_LABELS: &[&str] = if cfg!(target_arch = "powerpc64") {
+    &["SPU", "WDG", "MCE", "HMI"]
+} else {
+    &["HYP", "HRE", "HVS", "PIN", "NPI", "PIW", "PMN", "MCE"]
+};
 
 /// The hooks of every vector that this kernel traces.
 pub fn hooks(kernel: &KernelBtf) -> Vec<Hook> {
@@ -120,6 +123,7 @@ pub fn label(vector: Vector) -> Option<&'static str> {
 
 /// Where `irq` shows the interrupts of a row of `/proc/interrupts` that has no number.
 pub fn whereabouts(row: &InterruptRow) -> String {
+    const NO_ROW: &str = "it has no row of its own in `irq`";
     let by_label = Vector::ALL.iter().copied().filter(|&vector| label(vector) == Some(&row.label));
     let by_description =
         row.label.starts_with("IPI").then(|| match row.description.chars().next() {
@@ -131,8 +135,9 @@ pub fn whereabouts(row: &InterruptRow) -> String {
         });
     let names: Vec<&str> = by_label.chain(by_description).map(name).collect();
     match row.label.as_str() {
+        label if UNHOOKED_LABELS.contains(&label) => NO_ROW.to_owned(),
         "TLB" => "part of call_function and call_function_single in `irq`".to_owned(),
-        _ if names.is_empty() => "it has no hook, and so no row of its own in `irq`".to_owned(),
+        _ if names.is_empty() => NO_ROW.to_owned(),
         _ => format!("{} in `irq`", names.join(" and ")),
     }
 }

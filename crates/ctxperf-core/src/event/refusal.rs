@@ -1,5 +1,6 @@
 use ctxperf_kernel::perf_event::{Attr, PerfEvent, Scope, abi};
 use rustix::io::Errno;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::{Encoding, EventList};
 
@@ -66,6 +67,12 @@ fn no_permission(list: &EventList, attempt: &Attempt<'_>) -> String {
         Scope::Thread(_) => ("in the kernel", 1),
     };
     match list.host.parse("proc/sys/kernel/perf_event_paranoid", str::parse::<i32>) {
+        // Some distributions add a level at which CAP_PERFMON does not help.
+        Ok(level @ 3..) => format!(
+            "no permission to count {what}, because kernel.perf_event_paranoid is {level}; \
+             run as root, or set it to {}",
+            if has_cap_perfmon() { 2 } else { allowed }
+        ),
         Ok(level) if level > allowed => format!(
             "no permission to count {what}, because kernel.perf_event_paranoid is {level}; \
              run as root or with CAP_PERFMON, or set it to {allowed}"
@@ -79,6 +86,10 @@ fn no_permission(list: &EventList, attempt: &Attempt<'_>) -> String {
               kernel.perf_event_paranoid says; run as root or with CAP_PERFMON"
             .to_owned(),
     }
+}
+
+fn has_cap_perfmon() -> bool {
+    capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::PERFMON))
 }
 
 fn explain(attempt: &Attempt<'_>, errno: Errno) -> String {
@@ -106,7 +117,8 @@ fn explain(attempt: &Attempt<'_>, errno: Errno) -> String {
              has; split the group"
         }
         Errno::NOENT | Errno::BADF if !on_core && matches!(attempt.scope, Scope::Cgroup(..)) => {
-            "the cgroup is gone, or its hierarchy lacks the perf_event controller"
+            "the cgroup is gone, or lacks the perf_event controller; a new cgroup gets that once \
+             any controller is enabled in the root's cgroup.subtree_control"
         }
         Errno::NOENT | Errno::OPNOTSUPP | Errno::INVAL | Errno::NXIO if *on_core => {
             "it is not on this CPU, or not with these modifiers; `ctxperf list` shows what is"

@@ -88,8 +88,16 @@ impl Blueprint {
     pub(super) fn load(&self) -> Result<Object, BpfError> {
         require_privilege()?;
         route_library_messages();
-        let bytes =
-            if self.config == Config::default() { compiled!("plain.bpf.o") } else { full_object() };
+        if self.config == Config::default() {
+            return self.load_object(compiled!("plain.bpf.o"));
+        }
+        match self.load_object(full_object()) {
+            Err(BpfError::Rejected { .. }) => self.load_object(compiled!("no_kfuncs.bpf.o")),
+            loaded => loaded,
+        }
+    }
+
+    fn load_object(&self, bytes: &[u8]) -> Result<Object, BpfError> {
         let mut object =
             ObjectBuilder::default().open_memory(bytes).during("open the BPF object")?;
         self.configure(&mut object).during("size the BPF maps")?;

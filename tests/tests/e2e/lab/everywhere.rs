@@ -55,7 +55,15 @@ fn counts_agree_with_the_kernels_so_nothing_appears_twice() {
     }
     // TLB is part of CAL, and s390x details its classes in further rows.
     let is_detail = |label: &str, words: &str| label == "TLB" || words.starts_with('[');
-    for (label, _) in outer_end.rows().filter(|(label, words)| !is_detail(label, words)) {
+    let notes = reports.iter().flat_map(|report| report["notes"].as_array().unwrap());
+    let unhooked: String = notes
+        .filter(|note| note["code"] == "unhooked_interrupts")
+        .map(|note| note["message"].to_string())
+        .collect();
+    let is_admitted = |label: &str| unhooked.contains(&format!(" {label} ("));
+    for (label, _) in
+        outer_end.rows().filter(|(label, words)| !is_detail(label, words) && !is_admitted(label))
+    {
         let under_way = cpu_count();
         let least = inner_end.since(&inner_start, label).saturating_sub(under_way);
         let most = outer_end.since(&outer_start, label) + under_way;

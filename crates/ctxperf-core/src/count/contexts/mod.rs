@@ -104,27 +104,23 @@ impl ContextMeasurement {
         Ok(Self { options, stack, probe, carried: BTreeMap::new() })
     }
 
-    /// A view of each CPU, as close in time as can be had, and the mean of their instants.
-    fn views(&mut self) -> Result<(Vec<CpuView>, u64), StackError> {
+    /// A view of each CPU, as close in time as can be had.
+    fn views(&mut self) -> Result<Vec<CpuView>, StackError> {
         let cpus = self.stack.cpus();
-        let mut attempts = 0;
-        loop {
-            let views: Vec<CpuView> =
-                cpus.iter().map(|cpu| self.stack.fresh_view(cpu)).collect::<Result<_, _>>()?;
-            let running = views.iter().filter(|view| view.cpu.stack.enabled != 0);
-            let instants: Vec<u64> = running.map(|view| self.stack.instant_of(view).ns).collect();
-            let (Some(first), Some(last)) = (instants.iter().min(), instants.iter().max()) else {
-                return Ok((views, self.stack.clock().now_ns()));
-            };
-            attempts += 1;
-            let count = instants.len() as u64;
-            if last - first <= SPREAD_NS_PER_CPU * count || attempts == READ_ATTEMPTS {
-                return Ok((
-                    views,
-                    first + instants.iter().map(|instant| instant - first).sum::<u64>() / count,
-                ));
+        cpus.iter().try_for_each(|cpu| self.stack.refresh_counters(cpu))?;
+        let mut view_all =
+            || -> Vec<CpuView> { cpus.iter().map(|cpu| self.stack.view(cpu)).collect() };
+        let spread_ns = |views: &[CpuView]| {
+            views.first().zip(views.last()).map_or(0, |(first, last)| last.now_ns - first.now_ns)
+        };
+        let mut closest = view_all();
+        for _ in 1..READ_ATTEMPTS {
+            if spread_ns(&closest) <= SPREAD_NS_PER_CPU * cpus.len() as u64 {
+                break;
             }
+            closest = std::cmp::min_by_key(closest, view_all(), |views| spread_ns(views));
         }
+        Ok(closest)
     }
 
     /// A CPU's books, with its open frames and all that hotplug has made it forget.
@@ -136,7 +132,7 @@ impl ContextMeasurement {
             add_reading(carried, booked);
         }
         if let Some(current) = books.get_mut(stack.tenant as usize) {
-            for (level, _, own) in open_shares(stack, &self.stack.instant_of(view)) {
+            for (level, _, own) in open_shares(view) {
                 add_reading(&mut current[level as usize], &own);
             }
         }
@@ -165,7 +161,13 @@ impl Measurement for ContextMeasurement {
     type Error = StackError;
 
     fn snapshot(&mut self) -> Result<ContextSnapshot, StackError> {
-        let (views, at_ns) = self.views()?;
+        let views = self.views()?;
+        // With the mean, the rows of all CPUs together add up exactly.
+        let instants = views.iter().map(|view| u128::from(view.now_ns));
+        let at_ns = instants
+            .sum::<u128>()
+            .checked_div(views.len() as u128)
+            .map_or_else(|| self.stack.clock().now_ns(), |mean| mean as u64);
         let cpus = views.iter().map(|view| {
             (view.cpu.stack.cpu, (self.books_of(view), self.stack.counter_states(&view.cpu.stack)))
         });

@@ -36,7 +36,10 @@ pub(super) fn read(
         let is_long =
             |(_, frame): (Level, &Frame)| view.now_ns.saturating_sub(frame.start.ns) > LONG_RUN_NS;
         let needs_counters = view.cpu.stack.open_frames().any(is_long);
-        views.push(if needs_counters { stack.fresh_view(cpu)? } else { view });
+        if needs_counters {
+            stack.refresh_counters(cpu)?;
+        }
+        views.push(if needs_counters { stack.view(cpu) } else { view });
     }
 
     let mut sums = Sums::new();
@@ -57,7 +60,7 @@ pub(super) fn read(
     })?;
 
     for view in views.iter().filter(|view| view.cpu.stack.enabled != 0) {
-        for (level, frame, own) in open_shares(&view.cpu.stack, &stack.instant_of(view)) {
+        for (level, frame, own) in open_shares(view) {
             // Whose queue `NET_RX` is serving shows only when it has finished with it.
             let undecided =
                 by_cause && level == Level::Softirq && frame.key.handler.number == softirq::NET_RX;

@@ -21,7 +21,7 @@ use ctxperf_kernel::perf_event::PerfEvent;
 pub use self::calibrate::ProbeCost;
 pub use self::clock::KernelClock;
 pub use self::health::Health;
-pub use self::open_frames::{latest_reading, open_shares};
+pub use self::open_frames::open_shares;
 pub use self::usage::{
     CounterState, CounterStates, Usage, add_counter_columns, add_reading, reading_since,
 };
@@ -255,22 +255,12 @@ impl ContextStack {
         view
     }
 
-    /// A CPU's stack with counters as of now, which costs it an interrupt if there are any.
-    pub fn fresh_view(&mut self, cpu: u32) -> Result<CpuView, StackError> {
+    /// Has a CPU read its counters for the next view, which costs it an interrupt if there are any.
+    pub fn refresh_counters(&self, cpu: u32) -> Result<(), StackError> {
         if self.has_counters() {
             self.probes.poke_cpu(cpu)?;
         }
-        Ok(self.view(cpu))
-    }
-
-    /// The latest instant for which a view knows the clock and all counters.
-    pub fn instant_of(&self, view: &CpuView) -> abi::Reading {
-        let stack = &view.cpu.stack;
-        let mut now = latest_reading(stack);
-        if !self.has_counters() {
-            now.ns = now.ns.max(if stack.enabled == 0 { stack.paused_ns } else { view.now_ns });
-        }
-        now
+        Ok(())
     }
 
     /// Which counters of a CPU can be trusted.

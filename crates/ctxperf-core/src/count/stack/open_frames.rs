@@ -1,18 +1,27 @@
 //! The share of frames that are still open: what `stop_frame` in `account.h` would charge now.
 
+use ctxperf_kernel::bpf::CpuView;
 use ctxperf_kernel::bpf::abi::{Frame, Level, Reading, Stack};
 
 use super::usage::{add_reading, combine, reading_since};
 
 /// The newest reading that any hook, or a poke, has left. No context has changed since.
-pub fn latest_reading(stack: &Stack) -> Reading {
+fn latest_reading(stack: &Stack) -> Reading {
     let exits = stack.levels.iter().map(|level| &level.latest);
     let entries = stack.frames.iter().map(|frame| &frame.start);
     exits.chain(entries).fold(stack.poked, |latest, reading| combine(&latest, reading, u64::max))
 }
 
-/// Each open frame with its own share up to `now`, innermost first.
-pub fn open_shares<'a>(stack: &'a Stack, now: &Reading) -> Vec<(Level, &'a Frame, Reading)> {
+/// Each open frame with its own share, innermost first: of time up to the view or the CPU's pause,
+/// and of counters up to their latest reading.
+pub fn open_shares(view: &CpuView) -> Vec<(Level, &Frame, Reading)> {
+    let stack = &view.cpu.stack;
+    let mut now = latest_reading(stack);
+    now.ns = now.ns.max(if stack.enabled == 0 { stack.paused_ns } else { view.now_ns });
+    shares_up_to(stack, &now)
+}
+
+fn shares_up_to<'a>(stack: &'a Stack, now: &Reading) -> Vec<(Level, &'a Frame, Reading)> {
     let mut still_open = Reading::default();
     let share = |(level, frame): (Level, &'a Frame)| {
         // Only hardirqs enclose frames of their own level.
@@ -47,7 +56,7 @@ mod tests {
         }
         stack.levels[Level::Hardirq as usize].total.ns = 77;
 
-        let shares = open_shares(&stack, &Reading { ns: 1000, ..Reading::default() });
+        let shares = shares_up_to(&stack, &Reading { ns: 1000, ..Reading::default() });
         let times: Vec<_> = shares.iter().map(|(level, _, own)| (*level, own.ns)).collect();
         assert_eq!(times, [(Level::Hardirq, 100), (Level::Softirq, 450), (Level::Task, 280)]);
     }
