@@ -52,7 +52,9 @@ pub fn paranoia(host: &Host) -> Finding {
         ("an ordinary user", level <= 0, level <= 1, level <= 2)
     };
     let may = |what| format!("at level {level}, {who} may count {what}");
-    let cure = "run as root or with CAP_PERFMON, or lower kernel.perf_event_paranoid to 0";
+    // Some distributions add a level at which CAP_PERFMON does not help.
+    let capability = if level <= 2 { " or with CAP_PERFMON" } else { "" };
+    let cure = format!("run as root{capability}, or lower kernel.perf_event_paranoid to 0");
     match (whole_cpus, kernel, user) {
         (true, ..) => Finding::works(may("whole CPUs")),
         (_, true, _) => Finding::limited(may("only that user's tasks"), cure),
