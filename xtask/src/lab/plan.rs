@@ -15,13 +15,13 @@ const EDU: &str = "lab::edu::";
 /// Machine, kernel and tests, for the default boot. This is what fits into CI.
 const DEFAULT_PLAN: &[(&str, &str, Tests)] = &[
     ("x86_64", NEWEST_KERNEL, &[EVERYWHERE, EDU, "lab::hotplug::", "lab::privileges::"]),
-    ("x86_64", "5.10", &[EVERYWHERE, EDU]),
+    ("x86_64", "5.10", &[EVERYWHERE, EDU, "contexts::"]),
     ("x86_64", "rt", &[EVERYWHERE, EDU]),
-    ("aarch64", NEWEST_KERNEL, &[EVERYWHERE, EDU]),
+    ("aarch64", NEWEST_KERNEL, &[EVERYWHERE, EDU, "irq::causes::", "doctor::"]),
     ("aarch64", "5.10", &[EVERYWHERE, EDU]),
-    ("pseries", NEWEST_KERNEL, &[EVERYWHERE, "irq::", "contexts::"]),
+    ("pseries", NEWEST_KERNEL, &[EVERYWHERE, "irq::", "contexts::", "list::"]),
     ("pseries", "6.1", &[EVERYWHERE]),
-    ("powernv", NEWEST_KERNEL, &[EVERYWHERE]),
+    ("powernv", NEWEST_KERNEL, &[EVERYWHERE, "contexts::"]),
     ("s390x", NEWEST_KERNEL, &[EVERYWHERE, "irq::", "contexts::"]),
     ("s390x", "6.1", &[EVERYWHERE]),
 ];

@@ -19,6 +19,9 @@ const BUG_REPORTS: [&str; 10] = [
     "------------[ cut here ]",
 ];
 
+/// What pseries says of the blank NVRAM that QEMU gives it, before it formats that.
+const BLANK_NVRAM: &str = "WARNING: nvram corruption detected: 0-length partition";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum End {
     /// The command ended with this status.
@@ -62,7 +65,7 @@ impl Transcript {
         // Firmware clears the screen, which must not happen to whoever reads the log.
         let line = line.replace(|it: char| it.is_control() && it != '\t', "");
         let text = line.split_once("] ").map_or(line.as_str(), |(_time, text)| text);
-        if BUG_REPORTS.iter().any(|start| text.starts_with(start)) {
+        if text != BLANK_NVRAM && BUG_REPORTS.iter().any(|start| text.starts_with(start)) {
             self.first_bug_report.get_or_insert_with(|| text.to_owned());
         }
         self.console.extend(line.bytes().chain(*b"\n"));
@@ -142,6 +145,7 @@ mod tests {
     fn advice_and_the_words_of_the_command_are_no_kernel_bugs() {
         let transcript = transcript(&[
             "[    0.100000] RETBleed: WARNING: Spectre v2 mitigation leaves CPU vulnerable".into(),
+            format!("[    0.200000] {BLANK_NVRAM}"),
             relayed(Message::Stdout, "BUG: only a test\n"),
         ]);
         assert_eq!(transcript.status(End::Exited(0)), Ok(0));
