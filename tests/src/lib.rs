@@ -11,6 +11,7 @@ mod needs;
 mod outcome;
 mod programs;
 mod running;
+mod sysctl;
 
 pub use call::{Call, ctxperf};
 pub use edu::Edu;
@@ -21,3 +22,4 @@ pub use outcome::{Outcome, note_codes, number, rows};
 pub use programs::{ctxperf_path, workload, workload_path};
 pub use running::Running;
 pub use rustix::process::Signal;
+pub use sysctl::Sysctl;

@@ -117,6 +117,10 @@ struct irqaction {
 	const char *name;
 };
 
+struct hrtimer {
+	u8 is_soft;
+};
+
 struct napi_struct {
 	struct list_head poll_list;
 };

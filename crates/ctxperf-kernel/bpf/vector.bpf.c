@@ -54,6 +54,26 @@ int vector_exit(u64 *args)
 	return 0;
 }
 
+// s390x runs the timers that are due before it calls any handler, and traces only each timer.
+SEC("raw_tp/hrtimer_expire_entry")
+int hrtimer_entry(u64 *args)
+{
+	struct hrtimer *timer = (void *)args[0];
+
+	return BPF_CORE_READ_BITFIELD_PROBED(timer, is_soft) ? 0 : enter_vector(VECTOR_HRTIMER, args[0]);
+}
+
+// The timer may be freed by now, so only its frame tells whether it ran in a hardirq.
+SEC("raw_tp/hrtimer_expire_exit")
+int hrtimer_exit(u64 *args)
+{
+	struct cpu *cpu = measured_cpu();
+
+	if (cpu && top_frame(cpu, LEVEL_HARDIRQ))
+		exit_run(cpu, LEVEL_HARDIRQ, args[0], RUN_ENDS);
+	return 0;
+}
+
 // On arm64 an IPI arrives inside a handler's run. Renaming that run counts it once.
 SEC("raw_tp/ipi_entry")
 int ipi_entry(u64 *args)

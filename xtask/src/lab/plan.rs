@@ -9,26 +9,46 @@ use super::machines::{self, DEFAULT_BOOT, MACHINES, NEWEST_KERNEL};
 type Tests = &'static [&'static str];
 
 const EVERY_TEST: Tests = &[""];
-const EVERYWHERE: &str = "lab::everywhere::";
-const EDU: &str = "lab::edu::";
 
-/// Machine, kernel and tests, for the default boot. This is what fits into CI.
+/// Each command, in few enough starts for every kernel to afford.
+const BASICS: Tests = &[
+    "lab::everywhere::",
+    "lab::edu::",
+    "irq::counts::with_every_mode_on",
+    "contexts::a_command_owns",
+    "stat::a_command_is_counted_exactly",
+    "list::tracepoints_are_shown",
+    "doctor::root_finds",
+];
+
+/// What another byte order, page size or way to take interrupts could change.
+const PORTABILITY: Tests = &[
+    "irq::causes::",
+    "irq::counts::a_timer_that_interrupts",
+    "irq::counts::quantiles",
+    "irq::counts::the_victim_is_named",
+    "irq::stalls::each_long_run",
+    "contexts::a_running_process",
+    "contexts::a_spinning_cpu",
+];
+
+/// Machine, kernel, and the tests that its default boot runs beside the basics in CI.
 const DEFAULT_PLAN: &[(&str, &str, Tests)] = &[
-    ("x86_64", NEWEST_KERNEL, &[EVERYWHERE, EDU, "lab::hotplug::", "lab::privileges::"]),
-    ("x86_64", "5.10", &[EVERYWHERE, EDU, "contexts::"]),
-    ("x86_64", "rt", &[EVERYWHERE, EDU]),
-    ("aarch64", NEWEST_KERNEL, &[EVERYWHERE, EDU, "irq::causes::", "doctor::"]),
-    ("aarch64", "5.10", &[EVERYWHERE, EDU]),
-    ("pseries", NEWEST_KERNEL, &[EVERYWHERE, "irq::", "contexts::", "list::"]),
-    ("pseries", "6.1", &[EVERYWHERE]),
-    ("powernv", NEWEST_KERNEL, &[EVERYWHERE, "contexts::"]),
-    ("s390x", NEWEST_KERNEL, &[EVERYWHERE, "irq::", "contexts::"]),
-    ("s390x", "6.1", &[EVERYWHERE]),
+    ("x86_64", NEWEST_KERNEL, &["lab::hotplug::", "lab::privileges::"]),
+    ("x86_64", "5.10", &[]),
+    ("x86_64", "rt", &["irq::counts::intervals"]),
+    ("aarch64", NEWEST_KERNEL, &["irq::causes::"]),
+    ("aarch64", "5.10", &[]),
+    ("pseries", NEWEST_KERNEL, PORTABILITY),
+    ("pseries", "6.1", &[]),
+    ("powernv", NEWEST_KERNEL, &[]),
+    ("s390x", NEWEST_KERNEL, PORTABILITY),
+    ("s390x", "6.1", &[]),
 ];
 
 /// The tests that each other boot is there for. The default plan has them on the newest kernel.
 const SPECIAL_BOOTS: &[(&str, Tests)] = &[
-    ("threadirqs", &[EVERYWHERE, EDU]),
+    ("threadirqs", &["lab::edu::"]),
     ("isolated", &["lab::isolated::"]),
     ("exact", &["lab::exact_pmu::"]),
 ];
@@ -100,8 +120,11 @@ impl Selection {
         if !self.tests.is_empty() {
             return Job { guest, filters: self.tests.clone(), is_planned: false };
         }
-        let tests = default_tests(guest).filter(|_| !self.all);
-        let tests = tests.or(special_tests(guest)).unwrap_or(EVERY_TEST);
+        let tests = match special_tests(guest) {
+            Some(tests) => tests.to_vec(),
+            None if self.all => EVERY_TEST.to_vec(),
+            None => [BASICS, default_tests(guest).unwrap_or_default()].concat(),
+        };
         Job { guest, filters: tests.iter().map(ToString::to_string).collect(), is_planned: true }
     }
 }

@@ -29,6 +29,13 @@ pub const NMI_HOOK: Hook = hook("nmi_handler");
 /// Other architectures' kernels may define arm64's IPI tracepoints, but never fire them.
 const IPIS_NEST_IN_HANDLERS: bool = cfg!(target_arch = "aarch64");
 
+/// s390x runs its timers outside every handler.
+const TIMERS_PRECEDE_HANDLERS: bool = cfg!(target_arch = "s390x");
+const TIMER_HOOKS: [Hook; 2] = [
+    Hook { program: "hrtimer_entry", tracepoint: "hrtimer_expire_entry" },
+    Hook { program: "hrtimer_exit", tracepoint: "hrtimer_expire_exit" },
+];
+
 /// Rows of `/proc/interrupts` whose handlers have no tracepoint on either side.
 pub const UNHOOKED_LABELS: &[&str] = if cfg!(target_arch = "powerpc64") {
     &["SPU", "WDG", "MCE", "HMI"]
@@ -44,6 +51,7 @@ pub fn hooks(kernel: &KernelBtf) -> Vec<Hook> {
     let nested = IPIS_NEST_IN_HANDLERS.then_some(hook("ipi_entry"));
     brackets
         .chain(nested)
+        .chain(TIMER_HOOKS.into_iter().filter(|_| TIMERS_PRECEDE_HANDLERS))
         .chain([NMI_HOOK])
         .filter(|hook| kernel.has_tracepoint(hook.tracepoint))
         .collect()
@@ -65,6 +73,7 @@ pub fn sender_hooks(kernel: &KernelBtf) -> Vec<Hook> {
 pub fn traced(kernel: &KernelBtf) -> Vec<Vector> {
     let has = |tracepoint: &str| kernel.has_tracepoint(tracepoint);
     let is_traced = |vector: &Vector| match vector {
+        Vector::Hrtimer => TIMERS_PRECEDE_HANDLERS,
         Vector::Nmi => has(NMI_HOOK.tracepoint),
         Vector::LocalTimer if has("timer_interrupt_entry") => true,
         Vector::Reschedule
@@ -98,6 +107,7 @@ pub fn name(vector: Vector) -> &'static str {
         Vector::Doorbell => "doorbell",
         Vector::TimerBroadcast => "timer_broadcast",
         Vector::OtherIpi => "other_ipi",
+        Vector::Hrtimer => "hrtimer",
         Vector::Nmi => "nmi",
     }
 }
@@ -117,7 +127,7 @@ pub fn label(vector: Vector) -> Option<&'static str> {
         Vector::ThermalApic => "TRM",
         Vector::Doorbell => "DBL",
         Vector::Nmi => "NMI",
-        Vector::TimerBroadcast | Vector::OtherIpi => return None,
+        Vector::TimerBroadcast | Vector::OtherIpi | Vector::Hrtimer => return None,
     })
 }
 

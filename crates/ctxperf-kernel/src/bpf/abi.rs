@@ -68,7 +68,7 @@ enums! {
     "vector" Vector {
         LocalTimer, Reschedule, CallFunction, CallFunctionSingle, IrqWork, X86PlatformIpi,
         SpuriousApic, ErrorApic, ThresholdApic, DeferredErrorApic, ThermalApic, Doorbell,
-        TimerBroadcast, OtherIpi, Nmi,
+        TimerBroadcast, OtherIpi, Hrtimer, Nmi,
     }
     "tenant" Tenant { Idle, Other, Target }
     "target" Target { None, Processes, Threads, Cgroup }

@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 use super::abi::{Cpu, LEVELS, Stack};
 
 /// A hook ends within microseconds, unless a hypervisor takes its CPU away.
-const PATIENCE: Duration = Duration::from_millis(500);
+pub(super) const PATIENCE: Duration = Duration::from_millis(500);
 const ATTEMPTS_BETWEEN_YIELDS: u32 = 64;
 
 /// The mapped array of per-CPU memory.

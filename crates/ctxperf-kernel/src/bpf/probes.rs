@@ -3,6 +3,7 @@ use std::fmt;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::Rc;
+use std::time::Instant;
 
 use libbpf_rs::{
     Link, Map, MapCore, MapFlags, Object, ProgramMut, ProgramType, RingBuffer, RingBufferBuilder,
@@ -10,12 +11,10 @@ use libbpf_rs::{
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::abi::{Actor, ActorKind, Key, MAX_COUNTERS, Name, SOFTIRQS, Slot, Stall};
+use super::cpu_memory::PATIENCE;
 use super::error::{During, check};
 use super::load::{INTRODUCE, POKE_CPU, START_CPU};
 use super::{Blueprint, BpfError, CpuMemory, Hook, typed_map};
-
-/// A charge takes nanoseconds, so a torn copy is all but never torn twice.
-const REREADS: usize = 16;
 
 /// The loaded programs and their maps. Nothing is pinned, so all of it ends with the process.
 pub struct Probes {
@@ -171,14 +170,15 @@ impl Probes {
             _ => ("handlers", key.as_bytes()),
         };
         let table = self.map(table)?;
-        let mut slot: Option<Slot> = None;
-        for _ in 0..REREADS {
-            slot = typed_map::lookup(&table, key).during("read the table of sums")?;
-            if slot.as_ref().is_none_or(Slot::is_whole) {
-                break;
+        let started = Instant::now();
+        loop {
+            let slot: Option<Slot> =
+                typed_map::lookup(&table, key).during("read the table of sums")?;
+            if slot.as_ref().is_none_or(Slot::is_whole) || started.elapsed() > PATIENCE {
+                return Ok(slot);
             }
+            std::thread::yield_now();
         }
-        Ok(slot)
     }
 
     /// The name that a device's handler had when it first ran.

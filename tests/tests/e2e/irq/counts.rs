@@ -60,7 +60,7 @@ fn a_timer_that_interrupts_a_softirq_is_charged_to_the_timer_alone() {
     let call = format!("irq --json --slower-than 1ns -e {EXPIRY}");
     let mut ticks_inside = 0;
     for _ in 0..20 {
-        let report = ctxperf(&call).workload("fanout 300 --name sender").run().report();
+        let report = ctxperf(&call).workload("fanout 100 --name sender").run().report();
         assert_eq!(sum_event(named(&report, "NET_RX"), EXPIRY), 0, "{report}");
         assert!(sum_event(rows(&report).iter(), EXPIRY) > 0, "{report}");
         // Parts are listed as they end, so one before NET_RX began inside it or just before it.
@@ -85,13 +85,13 @@ fn a_timer_that_interrupts_a_softirq_is_charged_to_the_timer_alone() {
 fn intervals_add_up_and_histograms_hold_every_run() {
     needs!(Bpf);
     let _alone = measure_alone();
-    let outcome = ctxperf("irq --json -I 20ms --hist --by victim --irq NET_RX")
-        .workload("udp 50000 --name sender")
+    let outcome = ctxperf("irq --json -I 10ms --hist --by victim --irq NET_RX")
+        .workload("udp 10000 --name sender")
         .run();
     let reports = outcome.exited(0).reports();
     let ours = || reports.iter().flat_map(rows).filter(|row| row["comm"] == "sender");
     assert!(ours().count() > 1, "{outcome}");
-    assert!(sum(ours(), "count") >= 50_000, "{outcome}");
+    assert!(sum(ours(), "count") >= 10_000, "{outcome}");
     for row in ours().filter(|row| row["count"] != 0) {
         let buckets = row["histogram"].as_array().unwrap();
         assert_eq!(sum(buckets.iter(), "count"), number(row, "count"), "{row}");

@@ -50,7 +50,12 @@ fn counts_agree_with_the_kernels_so_nothing_appears_twice() {
     irq.stop(Signal::INT).exited(0);
 
     let mut ours: BTreeMap<String, u64> = BTreeMap::new();
-    for row in reports.iter().flat_map(rows).filter(|row| row["kind"] != "thread") {
+    // The runs of these two are not interrupts.
+    for row in reports
+        .iter()
+        .flat_map(rows)
+        .filter(|row| row["kind"] != "thread" && row["name"] != "hrtimer")
+    {
         *ours.entry(kernel_label(row, &outer_end)).or_default() += number(row, "count");
     }
     // TLB is part of CAL, and s390x details its classes in further rows.

@@ -1,30 +1,11 @@
 //! Users other than root get results, or a cure that works.
 
-use std::fs;
-
 use ctxperf_tests::{
-    Outcome, Running, ctxperf, ctxperf_path, measure_alone, needs, number, rows, workload,
+    Outcome, Running, Sysctl, ctxperf, ctxperf_path, measure_alone, needs, number, rows, workload,
     workload_path,
 };
 
-const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
-
-/// Puts `perf_event_paranoid` back when it is dropped.
-struct Paranoia(String);
-
-impl Paranoia {
-    fn set(level: &str) -> Self {
-        let before = Self(fs::read_to_string(PARANOID).unwrap());
-        fs::write(PARANOID, level).unwrap();
-        before
-    }
-}
-
-impl Drop for Paranoia {
-    fn drop(&mut self) {
-        fs::write(PARANOID, &self.0).unwrap();
-    }
-}
+const PARANOID: &str = "kernel.perf_event_paranoid";
 
 fn as_tracer(arguments: &str) -> Outcome {
     let mut command = workload("tracer");
@@ -46,7 +27,7 @@ fn at_each_level_a_user_gets_results_or_the_level_that_gives_them() {
         for (flags, highest) in
             [("-e faults", 2), ("-e faults:k", 1), ("-e cs", 1), ("-a -e faults", 0)]
         {
-            let _level = Paranoia::set(&level.to_string());
+            let _level = Sysctl::set(PARANOID, level);
             let run = || {
                 ctxperf(&format!("stat --json {flags}")).workload("sleep 1ms").unprivileged().run()
             };
@@ -57,7 +38,7 @@ fn at_each_level_a_user_gets_results_or_the_level_that_gives_them() {
                     message.ends_with(&format!("set it to {highest}")),
                     "{flags} at {level}: {message}"
                 );
-                let _cured = Paranoia::set(&highest.to_string());
+                let _cured = Sysctl::set(PARANOID, highest);
                 outcome = run();
             }
             let report = outcome.report();
@@ -70,7 +51,7 @@ fn at_each_level_a_user_gets_results_or_the_level_that_gives_them() {
                 "{flags} at {level}: {report}"
             );
         }
-        let _level = Paranoia::set(&level.to_string());
+        let _level = Sysctl::set(PARANOID, level);
         let irq = ctxperf("irq -d 1").unprivileged().run();
         assert!(irq.refusal(1).contains("CAP_BPF and CAP_PERFMON"), "{irq}");
     }
@@ -80,14 +61,14 @@ fn at_each_level_a_user_gets_results_or_the_level_that_gives_them() {
 fn the_two_capabilities_are_enough() {
     needs!(Lab, Bpf);
     let _alone = measure_alone();
-    let _level = Paranoia::set("2");
+    let _level = Sysctl::set(PARANOID, 2);
     let report = as_tracer("irq --json --by victim,cause --irq NET_RX -e cpu-clock").report();
     assert_eq!(rows(&report).iter().map(|row| number(row, "count")).sum::<u64>(), 100, "{report}");
     assert_eq!(rows(&as_tracer("stat --json --by context -e cs").report()).len(), 3);
     assert!(number(&rows(&as_tracer("stat --json -a -e cs").report())[0]["events"], "cs") > 0);
     assert!(as_tracer("stat -e net:netif_receive_skb").refusal(1).contains("tracefs"));
 
-    let _level = Paranoia::set("3");
+    let _level = Sysctl::set(PARANOID, 3);
     let outcome = as_tracer("stat --json -a -e cs");
     assert!(outcome.status == 0 || outcome.refusal(1).ends_with("set it to 2"), "{outcome}");
 }

@@ -18,6 +18,20 @@ pub fn btf(host: &Host) -> Finding {
     }
 }
 
+pub fn bpf_jit(host: &Host) -> Finding {
+    const SLOW: &str = "BPF is interpreted, which makes the probe several times slower";
+    match host.parse("proc/sys/net/core/bpf_jit_enable", str::parse::<u32>) {
+        Ok(0) => Finding::limited(SLOW, "set net.core.bpf_jit_enable to 1"),
+        Ok(_) => Finding::works("BPF is compiled to machine code"),
+        Err(_) if !host.is_live() => Finding::not_saved(),
+        // Only the first network namespace has either file.
+        Err(_) if host.path("proc/sys/net/core/netdev_max_backlog").exists() => {
+            Finding::limited(SLOW, "boot a kernel built with CONFIG_BPF_JIT")
+        }
+        Err(_) => Finding::unknown("this network namespace does not tell"),
+    }
+}
+
 pub fn isolated_cpus(host: &Host) -> Finding {
     let isolated = host.isolated_cpus();
     if isolated.is_empty() {

@@ -27,6 +27,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("perf_event_paranoid", access::paranoia),
     ("lockdown", access::lockdown),
     ("btf", machine::btf),
+    ("bpf_jit", machine::bpf_jit),
     ("contexts", contexts::contexts),
     ("vectors", contexts::vectors),
     ("causes", contexts::causes),
