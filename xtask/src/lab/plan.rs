@@ -35,9 +35,13 @@ const PORTABILITY: Tests = &[
 /// Machine, kernel, and the tests that its default boot runs beside the basics in CI.
 const DEFAULT_PLAN: &[(&str, &str, Tests)] = &[
     ("x86_64", NEWEST_KERNEL, &["lab::hotplug::", "lab::privileges::"]),
+    ("x86_64", "6.12", &[]),
+    ("x86_64", "6.1", &[]),
     ("x86_64", "5.10", &[]),
     ("x86_64", "rt", &["irq::counts::intervals"]),
     ("aarch64", NEWEST_KERNEL, &["irq::causes::"]),
+    ("aarch64", "6.12", &[]),
+    ("aarch64", "6.1", &[]),
     ("aarch64", "5.10", &[]),
     ("pseries", NEWEST_KERNEL, PORTABILITY),
     ("pseries", "6.1", &[]),

@@ -89,7 +89,7 @@ fn conclude(outcomes: &[Outcome]) -> ExitCode {
     if total.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Starts the items in order, and returns their results in that order.
+/// Returns the results in the items' order, but starts with the last: the slowest machine.
 fn map_in_parallel<T: Sync, R: Send>(
     items: &[T],
     workers: NonZeroUsize,
@@ -97,8 +97,8 @@ fn map_in_parallel<T: Sync, R: Send>(
 ) -> Vec<R> {
     let next = AtomicUsize::new(0);
     let take_one = || {
-        let index = next.fetch_add(1, Ordering::Relaxed);
-        Some((index, work(items.get(index)?)))
+        let index = items.len().checked_sub(1 + next.fetch_add(1, Ordering::Relaxed))?;
+        Some((index, work(&items[index])))
     };
     let results: BTreeMap<_, _> = thread::scope(|scope| {
         let spawn = |_| scope.spawn(|| std::iter::from_fn(take_one).collect::<Vec<_>>());

@@ -59,8 +59,8 @@ fn a_timer_that_interrupts_a_softirq_is_charged_to_the_timer_alone() {
     const EXPIRY: &str = "timer:hrtimer_expire_entry";
     let call = format!("irq --json --slower-than 1ns -e {EXPIRY}");
     let mut ticks_inside = 0;
-    for _ in 0..20 {
-        let report = ctxperf(&call).workload("fanout 100 --name sender").run().report();
+    for _ in 0..200 {
+        let report = ctxperf(&call).workload("fanout 25 --name sender").run().report();
         assert_eq!(sum_event(named(&report, "NET_RX"), EXPIRY), 0, "{report}");
         assert!(sum_event(rows(&report).iter(), EXPIRY) > 0, "{report}");
         // Parts are listed as they end, so one before NET_RX began inside it or just before it.
@@ -109,7 +109,7 @@ fn quantiles_are_within_seven_percent_of_the_runs_logged() {
     needs!(Bpf, NotRealtime);
     let _alone = measure_alone();
     let report = ctxperf("irq --json --irq NET_RX --by victim --slower-than 1ns")
-        .workload("fanout 400 --listeners 100 --name sender")
+        .workload("fanout 200 --listeners 30 --name sender")
         .run()
         .report();
     let stalls =

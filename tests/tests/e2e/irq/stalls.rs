@@ -26,12 +26,12 @@ fn each_long_run_is_logged_with_its_time_and_victim() {
     let _alone = measure_alone();
     let (monotonic_start, wall_start) = (monotonic_ns(), SystemTime::now());
     let report = ctxperf("irq --json --irq NET_RX --slower-than 20us")
-        .workload("fanout 50 --pause 1ms --cpu 0 --name sender")
+        .workload("fanout 20 --pause 1ms --cpu 0 --name sender")
         .run()
         .report();
 
     let ours = stalls_of(&report, "sender");
-    assert!((50..=52).contains(&net_rx_runs(ours.clone())), "{report}");
+    assert!((20..=22).contains(&net_rx_runs(ours.clone())), "{report}");
     assert_eq!(report["stalls_dropped"], 0);
     for stall in ours {
         assert!(
