@@ -17,7 +17,7 @@ pub use call::{Call, ctxperf};
 pub use edu::Edu;
 pub use kernel_counts::KernelCounts;
 pub use lock::measure_alone;
-pub use needs::{Need, cgroup_mount, corpus, cpu_count};
+pub use needs::{Need, cgroup_mount, corpus, cpu_count, forces_threads};
 pub use outcome::{Outcome, note_codes, number, rows};
 pub use programs::{ctxperf_path, workload, workload_path};
 pub use running::Running;

@@ -58,8 +58,6 @@ pub enum Need {
     ExactPmu,
     /// Handlers are forced into threads, by `threadirqs` or `PREEMPT_RT`.
     ThreadedIrqs,
-    /// They are not.
-    UnthreadedIrqs,
     /// CPU 1 is isolated.
     IsolatedCpu,
     /// A kernel without BTF.
@@ -116,7 +114,8 @@ impl Need {
         reasons.is_empty()
     }
 
-    fn why_unmet(self) -> Option<&'static str> {
+    /// Why the machine does not meet this, if it does not.
+    pub fn why_unmet(self) -> Option<&'static str> {
         let exists = |path: &str| Path::new(path).exists();
         let (met, why) = match self {
             Self::Root => (rustix::process::geteuid().is_root(), "it needs root"),
@@ -170,7 +169,6 @@ impl Need {
                 (env::var_os("CTXPERF_EXACT_PMU").is_some(), "the counters are not exact")
             }
             Self::ThreadedIrqs => (forces_threads(), "handlers are not forced into threads"),
-            Self::UnthreadedIrqs => (!forces_threads(), "handlers are forced into threads"),
             Self::IsolatedCpu => {
                 (read("/sys/devices/system/cpu/isolated") == "1", "CPU 1 is not isolated")
             }
@@ -200,7 +198,8 @@ fn traces_ipi_senders() -> bool {
         || (cfg!(target_arch = "x86_64") && btf().windows(TYPE.len()).any(|name| name == TYPE))
 }
 
-fn forces_threads() -> bool {
+/// Whether the kernel runs devices' handlers in threads, whatever their drivers ask.
+pub fn forces_threads() -> bool {
     Need::NotRealtime.why_unmet().is_some()
         || read("/proc/cmdline").split(' ').any(|word| word == "threadirqs")
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::guest::Guest;
 use super::plan::Job;
-use super::tally::{Tally, failed_tests};
+use super::tally::{Tally, all_tests, failed_tests};
 use super::transcript::{End, Transcript};
 
 #[derive(Debug)]
@@ -31,7 +31,13 @@ impl Verdict {
             Err(fault) => Some(fault),
             Ok(_) if tally.failed > 0 => None,
             Ok(status @ 1..) => Some(format!("the tests ended with status {status}")),
-            Ok(0) if tally.passed > 0 => None,
+            Ok(0) if tally.passed > 0 => {
+                let is_stale =
+                    |filter: &&String| !all_tests(&stdout).any(|test| test.contains(*filter));
+                let stale = job.filters.iter().find(is_stale).filter(|_| job.is_planned);
+                stale
+                    .map(|filter| format!("the plan names `{filter}`, but no test's name holds it"))
+            }
             Ok(0) if tally.skipped > 0 => job.is_planned.then(|| "every test skipped".to_owned()),
             Ok(0) => Some(format!("no test's name holds `{}`", job.filters.join("` or `"))),
         };
@@ -68,7 +74,7 @@ mod tests {
         let mut transcript = Transcript::default();
         transcript.record(&Message::Stdout(stdout.into()).to_string());
         transcript.record(&Message::Stderr(stderr.into()).to_string());
-        let job = Job { guest, filters: Vec::new(), is_planned };
+        let job = Job { guest, filters: vec!["a".into()], is_planned };
         Verdict::judge(&job, &transcript, end).tally.failed
     }
 
@@ -76,6 +82,7 @@ mod tests {
     fn a_boot_must_run_a_test_and_come_to_a_good_end() {
         let ok = "test a ... ok\n";
         assert_eq!(failed(true, ok, "", End::Exited(0)), 0);
+        assert_eq!(failed(true, "test b ... ok\n", "", End::Exited(0)), 1);
         assert_eq!(failed(true, ok, "", End::Exited(139)), 1);
         assert_eq!(failed(true, ok, "", End::Stopped), 1);
         assert_eq!(failed(true, "test a ... FAILED\n", "", End::Exited(101)), 1);

@@ -23,7 +23,7 @@ const BASICS: Tests = &[
 
 /// What another byte order, page size or way to take interrupts could change.
 const PORTABILITY: Tests = &[
-    "irq::causes::",
+    "irq::causes::a_softirq",
     "irq::counts::a_timer_that_interrupts",
     "irq::counts::quantiles",
     "irq::counts::the_victim_is_named",
@@ -34,18 +34,23 @@ const PORTABILITY: Tests = &[
 
 /// Machine, kernel, and the tests that its default boot runs beside the basics in CI.
 const DEFAULT_PLAN: &[(&str, &str, Tests)] = &[
-    ("x86_64", NEWEST_KERNEL, &["lab::hotplug::", "lab::privileges::"]),
+    (
+        "x86_64",
+        NEWEST_KERNEL,
+        &["lab::", "irq::causes::an_ipi", "stat::a_breakpoint", "stat_limits::without_priv"],
+    ),
     ("x86_64", "6.12", &[]),
     ("x86_64", "6.1", &[]),
     ("x86_64", "5.10", &[]),
-    ("x86_64", "rt", &["irq::counts::intervals"]),
-    ("aarch64", NEWEST_KERNEL, &["irq::causes::"]),
+    ("x86_64", "rt", &["irq::counts::intervals", "contexts::a_spinning_cpu"]),
+    ("aarch64", NEWEST_KERNEL, &["lab::", "irq::causes::an_ipi"]),
     ("aarch64", "6.12", &[]),
     ("aarch64", "6.1", &[]),
     ("aarch64", "5.10", &[]),
     ("pseries", NEWEST_KERNEL, PORTABILITY),
     ("pseries", "6.1", &[]),
     ("powernv", NEWEST_KERNEL, &[]),
+    ("powernv", "6.1", &[]),
     ("s390x", NEWEST_KERNEL, PORTABILITY),
     ("s390x", "6.1", &[]),
 ];

@@ -27,6 +27,10 @@ impl Tally {
     }
 }
 
+pub fn all_tests(stdout: &str) -> impl Iterator<Item = &str> {
+    verdicts(stdout).map(|(test, _)| test)
+}
+
 pub fn failed_tests(stdout: &str) -> impl Iterator<Item = &str> {
     verdicts(stdout).filter(|&(_, verdict)| verdict == "FAILED").map(|(test, _)| test)
 }

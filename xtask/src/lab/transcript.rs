@@ -6,7 +6,7 @@ use humantime::format_duration;
 use lab_relay::Message;
 
 /// How the kernel begins the report of a bug of its own.
-const BUG_REPORTS: [&str; 10] = [
+const BUG_REPORTS: [&str; 14] = [
     "WARNING:",
     "BUG:",
     "kernel BUG at",
@@ -17,6 +17,11 @@ const BUG_REPORTS: [&str; 10] = [
     "general protection fault",
     "Kernel panic",
     "------------[ cut here ]",
+    "rcu: INFO:",
+    "INFO: task",
+    "Disabling IRQ #",
+    // The relay says this, and a report may be among what was lost.
+    "(the kernel overwrote",
 ];
 
 /// What pseries says of the blank NVRAM that QEMU gives it, before it formats that.

@@ -10,17 +10,23 @@ use super::{RECEIVED, named, sum, sum_event};
 fn an_ipi_is_charged_to_its_sender() {
     needs!(Bpf, TwoCpus, IpiSenders);
     let _alone = measure_alone();
-    let report = ctxperf("irq --json -C 1 --by cause,victim --irq call_function*")
-        .workload("ipi 2000 --cpu 0 --to 1 --name sender")
-        .run()
-        .report();
     // No IPI is sent while another task has displaced the receiving thread.
-    let received = || rows(&report).iter().filter(|row| row["comm"] == "sender");
-    let ours = sum(
-        received().filter(|row| row["cause"] == "sender" && row["cause_kind"] == "task"),
-        "count",
-    );
-    assert!(ours <= 2020 && ours * 10 > sum(received(), "count") * 9, "{report}");
+    for _ in 0..20 {
+        let report = ctxperf("irq --json -C 1 --by cause,victim --irq call_function*")
+            .workload("ipi 2000 --cpu 0 --to 1 --name sender")
+            .run()
+            .report();
+        let received = || rows(&report).iter().filter(|row| row["comm"] == "sender");
+        let ours = sum(
+            received().filter(|row| row["cause"] == "sender" && row["cause_kind"] == "task"),
+            "count",
+        );
+        if sum(received(), "count") >= 1000 {
+            assert!(ours <= 2020 && ours * 10 > sum(received(), "count") * 9, "{report}");
+            return;
+        }
+    }
+    panic!("too few IPIs arrived to tell anything");
 }
 
 #[test]

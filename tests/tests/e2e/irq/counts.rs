@@ -18,9 +18,10 @@ fn with_every_mode_on_each_datagram_is_one_net_rx_run_holding_one_event() {
     .run()
     .report();
 
-    let ours = only(named(&report, "NET_RX").filter(|row| row["cause"] == "sender"), &report);
+    // On PREEMPT_RT another thread may take a run over, and so rob another victim.
+    let ours = named(&report, "NET_RX").filter(|row| row["cause"] == "sender");
     assert_eq!(
-        (number(ours, "count"), number(&ours["events"], RECEIVED)),
+        (sum(ours.clone(), "count"), sum_event(ours, RECEIVED)),
         (DATAGRAMS, DATAGRAMS),
         "{report}"
     );
@@ -85,13 +86,13 @@ fn a_timer_that_interrupts_a_softirq_is_charged_to_the_timer_alone() {
 fn intervals_add_up_and_histograms_hold_every_run() {
     needs!(Bpf);
     let _alone = measure_alone();
-    let outcome = ctxperf("irq --json -I 10ms --hist --by victim --irq NET_RX")
+    let outcome = ctxperf("irq --json -I 10ms --hist --by cause --irq NET_RX")
         .workload("udp 10000 --name sender")
         .run();
     let reports = outcome.exited(0).reports();
-    let ours = || reports.iter().flat_map(rows).filter(|row| row["comm"] == "sender");
+    let ours = || reports.iter().flat_map(rows).filter(|row| row["cause"] == "sender");
     assert!(ours().count() > 1, "{outcome}");
-    assert!(sum(ours(), "count") >= 10_000, "{outcome}");
+    assert_eq!(sum(ours(), "count"), 10_000, "{outcome}");
     for row in ours().filter(|row| row["count"] != 0) {
         let buckets = row["histogram"].as_array().unwrap();
         assert_eq!(sum(buckets.iter(), "count"), number(row, "count"), "{row}");

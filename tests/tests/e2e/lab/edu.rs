@@ -1,6 +1,10 @@
 //! Device interrupts, of which QEMU's `edu` raises exactly as many as it is told.
 
-use ctxperf_tests::{Edu, ctxperf, measure_alone, needs, note_codes, number, rows};
+use std::fs;
+
+use ctxperf_tests::{
+    Edu, Need, ctxperf, forces_threads, measure_alone, needs, note_codes, number, rows,
+};
 use serde_json::Value;
 
 fn of_kind<'a>(report: &'a Value, kind: &str) -> Vec<&'a Value> {
@@ -11,6 +15,21 @@ fn counts(rows: &[&Value], field: &str) -> Vec<u64> {
     let mut rows = rows.to_vec();
     rows.sort_by_key(|row| (number(row, "instance"), row["secondary"].as_bool()));
     rows.iter().map(|row| number(row, field)).collect()
+}
+
+/// How often the threads of an IRQ have gone to sleep, by the scheduler's count.
+fn sleeps_of_threads(irq: u32) -> u64 {
+    let tasks = fs::read_dir("/proc").unwrap().flatten();
+    let statuses = tasks.filter_map(|task| fs::read_to_string(task.path().join("status")).ok());
+    let sleeps = |status: String| -> Option<u64> {
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")?.trim().parse().ok())
+    };
+    statuses
+        .filter(|status| status.starts_with(&format!("Name:\tirq/{irq}-")))
+        .filter_map(sleeps)
+        .sum()
 }
 
 #[test]
@@ -34,7 +53,7 @@ fn a_thousand_interrupts_are_a_thousand_runs() {
 
 #[test]
 fn namesakes_on_one_line_get_a_row_each() {
-    needs!(Lab, Bpf, Edu, UnthreadedIrqs);
+    needs!(Lab, Bpf, Edu);
     let _alone = measure_alone();
     let [first, second] = Edu::sharing();
     let measuring = ctxperf(&format!("irq --json --irq {}", first.irq())).start_measuring();
@@ -45,7 +64,13 @@ fn namesakes_on_one_line_get_a_row_each() {
     let handlers = of_kind(&report, "hardirq");
     assert!(handlers.iter().all(|row| row["name"] == "uio_pci_generic"), "{report}");
     assert_eq!(counts(&handlers, "count"), [1300, 1300], "{report}");
-    assert_eq!(counts(&handlers, "unhandled"), [300, 1000], "{report}");
+    if forces_threads() {
+        let mut threads = of_kind(&report, "thread");
+        threads.retain(|row| row["secondary"] == false);
+        assert_eq!(counts(&threads, "instance"), [1, 2], "{report}");
+    } else {
+        assert_eq!(counts(&handlers, "unhandled"), [300, 1000], "{report}");
+    }
 }
 
 #[test]
@@ -55,8 +80,11 @@ fn a_threads_time_is_shown_with_its_irq() {
     let device = Edu::alone();
     let call =
         format!("irq --json --irq {} --by victim --slower-than 1ns -e cpu-clock", device.irq());
-    let report =
-        ctxperf(&call).workload(&format!("{} --name raiser", device.raising(1000))).run().report();
+    let measuring = ctxperf(&call).start_measuring();
+    let sleeps_before = sleeps_of_threads(device.irq());
+    device.raise(1000);
+    let report = measuring.finish().report();
+    let sleeps = sleeps_of_threads(device.irq()) - sleeps_before;
 
     let sum = |kind: &str, field: &str| -> u64 {
         of_kind(&report, kind)
@@ -66,8 +94,10 @@ fn a_threads_time_is_shown_with_its_irq() {
             .sum()
     };
     assert_eq!(sum("hardirq", "count"), 1000, "{report}");
-    // A thread that is woken again before it has slept serves both interrupts in one run.
-    assert!((500..=1000).contains(&sum("thread", "count")), "{report}");
+    // On PREEMPT_RT a thread also sleeps for locks, in the middle of a run.
+    let runs: u64 = counts(&of_kind(&report, "thread"), "count").iter().sum();
+    assert!(runs <= sleeps && runs * 2 > sleeps, "{sleeps} in {report}");
+    assert!(runs == sleeps || Need::NotRealtime.why_unmet().is_some(), "{sleeps} in {report}");
     assert!(
         sum("thread", "time_ns") > 0 && sum("thread", "time_ns") < number(&report, "elapsed_ns"),
         "{report}"

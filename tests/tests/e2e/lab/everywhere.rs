@@ -58,6 +58,9 @@ fn counts_agree_with_the_kernels_so_nothing_appears_twice() {
     {
         *ours.entry(kernel_label(row, &outer_end)).or_default() += number(row, "count");
     }
+    let traces_ipis = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+    let calls: u64 = ["CAL", "IPI1"].iter().filter_map(|label| ours.get(*label)).sum();
+    assert!(calls >= 250 || !traces_ipis, "too few IPIs to tell anything: {ours:?}");
     // TLB is part of CAL, and s390x details its classes in further rows.
     let is_detail = |label: &str, words: &str| label == "TLB" || words.starts_with('[');
     let notes = reports.iter().flat_map(|report| report["notes"].as_array().unwrap());
@@ -95,4 +98,11 @@ fn without_btf_counting_works_and_the_rest_says_why_not() {
         ["missing", "missing", "works"],
         "{report}"
     );
+}
+
+#[cfg(target_arch = "powerpc64")]
+#[test]
+fn the_other_tests_here_have_64k_pages() {
+    needs!(Lab);
+    assert_eq!(rustix::param::page_size(), 64 << 10);
 }

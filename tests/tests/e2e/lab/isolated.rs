@@ -24,20 +24,19 @@ fn an_isolated_cpu_gets_none_of_our_threads_and_no_ipi() {
         ["irq --by cpu", "irq --by cpu,victim,cause --slower-than 1ns", "stat -a --by cpu,context"]
     {
         let mut running = ctxperf(&format!("{command} --json -I 50ms")).start();
-        running.next_report();
+        assert_eq!(running.next_report()["cpus"], "0-1");
         for task in fs::read_dir(format!("/proc/{}/task", running.pid())).unwrap() {
             let status = fs::read_to_string(task.unwrap().path().join("status")).unwrap();
             assert!(status.contains("Cpus_allowed_list:\t0\n"), "{status}");
         }
         // The kernel has reasons of its own for an IPI now and then; ours would be in each window.
-        let mut ipis_in_ten_reports = || {
+        let mut ipis_in_over_a_second = || {
             let before = KernelCounts::on_cpu(1);
-            (0..10).for_each(|_| drop(running.next_report()));
+            (0..24).for_each(|_| drop(running.next_report()));
             let after = KernelCounts::on_cpu(1);
             ["CAL", "RES", "IWI"].map(|label| after.since(&before, label))
         };
-        let windows: Vec<[u64; 3]> = (0..3).map(|_| ipis_in_ten_reports()).collect();
-        assert!(windows.contains(&[0; 3]), "{command}: {windows:?}");
+        assert!((0..4).any(|_| ipis_in_over_a_second() == [0; 3]), "{command}");
     }
 }
 

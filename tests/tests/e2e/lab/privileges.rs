@@ -25,7 +25,7 @@ fn at_each_level_a_user_gets_results_or_the_level_that_gives_them() {
     // Debian's kernels give 3 a meaning.
     for level in [-1, 0, 1, 2, 3] {
         for (flags, highest) in
-            [("-e faults", 2), ("-e faults:k", 1), ("-e cs", 1), ("-a -e faults", 0)]
+            [("-e faults", 2), ("-e cs:k", 1), ("-e cs", 1), ("-a -e faults", 0)]
         {
             let _level = Sysctl::set(PARANOID, level);
             let run = || {
@@ -42,14 +42,8 @@ fn at_each_level_a_user_gets_results_or_the_level_that_gives_them() {
                 outcome = run();
             }
             let report = outcome.report();
-            assert!(
-                rows(&report)[0]["events"]
-                    .as_object()
-                    .unwrap()
-                    .values()
-                    .all(|count| count.is_u64()),
-                "{flags} at {level}: {report}"
-            );
+            let event = flags.rsplit(' ').next().unwrap();
+            assert!(number(&rows(&report)[0]["events"], event) > 0, "{flags} at {level}: {report}");
         }
         let _level = Sysctl::set(PARANOID, level);
         let irq = ctxperf("irq -d 1").unprivileged().run();
@@ -69,6 +63,12 @@ fn the_two_capabilities_are_enough() {
     assert!(as_tracer("stat -e net:netif_receive_skb").refusal(1).contains("tracefs"));
 
     let _level = Sysctl::set(PARANOID, 3);
+    assert!(!rows(&as_tracer("irq --json").report()).is_empty());
+    // The counts above show that this cure works.
     let outcome = as_tracer("stat --json -a -e cs");
-    assert!(outcome.status == 0 || outcome.refusal(1).ends_with("set it to 2"), "{outcome}");
+    if outcome.status == 0 {
+        assert!(number(&rows(&outcome.report())[0]["events"], "cs") > 0);
+    } else {
+        assert!(outcome.refusal(1).ends_with("set it to 2"), "{outcome}");
+    }
 }
