@@ -1,7 +1,6 @@
 //! Function-call IPIs: a memory barrier interrupts each CPU that runs one of our threads.
 
 use std::hint;
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -23,17 +22,20 @@ impl Ipi {
     pub fn run(self, gate: Gate) -> Result<()> {
         membarrier(MembarrierCommand::RegisterPrivateExpedited)?;
         gate.pass()?;
-        let (arrived, done) = (Barrier::new(2), AtomicBool::new(false));
+        let (arrived, done) = (AtomicBool::new(false), AtomicBool::new(false));
         thread::scope(|scope| {
             let receiver = scope.spawn(|| {
                 let pinned = pin_to(self.to);
-                arrived.wait();
+                arrived.store(true, Ordering::Release);
                 while !done.load(Ordering::Relaxed) {
                     hint::spin_loop();
                 }
                 pinned
             });
-            arrived.wait();
+            // A barrier could leave the receiver asleep, and an idle CPU is sent nothing.
+            while !arrived.load(Ordering::Acquire) {
+                thread::yield_now();
+            }
             let sent =
                 (0..self.count).try_for_each(|_| membarrier(MembarrierCommand::PrivateExpedited));
             done.store(true, Ordering::Relaxed);

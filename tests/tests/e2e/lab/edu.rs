@@ -109,7 +109,12 @@ fn a_threads_time_is_shown_with_its_irq() {
             "a thread is not its own victim: {row}"
         );
     }
-    assert!(!note_codes(&report).iter().any(|code| code.starts_with("unmatched")), "{report}");
+    // On PREEMPT_RT the kernel skips a softirq's hook while another task is preempted inside it.
+    let codes = note_codes(&report);
+    assert!(
+        codes.contains(&"missed_hooks") || !codes.iter().any(|code| code.starts_with("unmatched")),
+        "{report}"
+    );
 }
 
 #[test]
