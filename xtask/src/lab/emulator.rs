@@ -21,7 +21,7 @@ use super::transcript::{End, Transcript};
 
 /// Software emulation, with no network and no device that a machine does not ask for.
 const COMMON_FLAGS: &str =
-    "-accel tcg -m 2G -nodefaults -no-user-config -nic none -display none -serial stdio -no-reboot";
+    "-m 2G -nodefaults -no-user-config -nic none -display none -serial stdio -no-reboot";
 
 /// With `-no-reboot`, a panic ends QEMU.
 const COMMON_KERNEL_ARGUMENTS: &str = "quiet panic=-1 oops=panic printk.time=1";

@@ -30,7 +30,9 @@ const X86_64: Machine = Machine {
         qemu_package: "qemu-system-x86",
         qemu_program: "qemu-system-x86_64",
     },
-    qemu_flags: with_edu_devices!("-M q35 -cpu max -smp 2,sockets=2"),
+    // With a thread for each CPU, QEMU now and then runs stale code after the kernel has patched
+    // a tracepoint, and the kernel dies of a breakpoint that is no longer there.
+    qemu_flags: with_edu_devices!("-accel tcg,thread=single -M q35 -cpu max -smp 2,sockets=2"),
     console: "ttyS0",
     modules: EDU_DRIVER,
     provides: &["Edu", "Hotplug", "TwoSockets", "MsrTsc", "Breakpoints"],
@@ -63,7 +65,9 @@ const AARCH64: Machine = Machine {
         qemu_program: "qemu-system-aarch64",
     },
     // Pointer authentication is very slow to emulate.
-    qemu_flags: with_edu_devices!("-M virt,virtualization=on,gic-version=3 -cpu max,pauth=off"),
+    qemu_flags: with_edu_devices!(
+        "-accel tcg -M virt,virtualization=on,gic-version=3 -cpu max,pauth=off"
+    ),
     console: "ttyAMA0",
     modules: EDU_DRIVER,
     provides: &["Edu", "Pmu", "IpiSenders"],
@@ -95,7 +99,7 @@ const PSERIES: Machine = Machine {
         qemu_package: "qemu-system-ppc",
         qemu_program: "qemu-system-ppc64",
     },
-    qemu_flags: "-M pseries,x-vof=on,cap-nested-papr=on -cpu power10 -smp 2",
+    qemu_flags: "-accel tcg -M pseries,x-vof=on,cap-nested-papr=on -cpu power10 -smp 2",
     console: "hvc0",
     modules: &[],
     provides: &[],
@@ -109,7 +113,7 @@ const PSERIES: Machine = Machine {
 
 const POWERNV: Machine = Machine {
     name: "powernv",
-    qemu_flags: "-M powernv10 -smp 4,sockets=2,cores=1,threads=2",
+    qemu_flags: "-accel tcg -M powernv10 -smp 4,sockets=2,cores=1,threads=2",
     provides: &["TwoSockets"],
     ..PSERIES
 };
@@ -122,7 +126,7 @@ const S390X: Machine = Machine {
         qemu_package: "qemu-system-s390x",
         qemu_program: "qemu-system-s390x",
     },
-    qemu_flags: "-M s390-ccw-virtio -cpu max -smp 2",
+    qemu_flags: "-accel tcg -M s390-ccw-virtio -cpu max -smp 2",
     console: "ttysclp0",
     modules: &[],
     provides: &[],

@@ -134,5 +134,8 @@ fn pin_to(cpu: usize) -> Result<()> {
 
 fn spin(duration: Duration) {
     let start = Instant::now();
-    while start.elapsed() < duration {}
+    while start.elapsed() < duration {
+        // An emulator that runs all CPUs on one thread takes this as its cue to run another.
+        std::hint::spin_loop();
+    }
 }

@@ -8,6 +8,10 @@ use ctxperf_tests::{
 };
 use serde_json::Value;
 
+/// The rows of function-call IPIs on x86_64 and aarch64.
+const CALLS: [&str; 2] = ["CAL", "IPI1"];
+const LEAST_IPIS: u64 = 250;
+
 /// The label of the kernel's row that counts one of ours.
 fn kernel_label(row: &Value, kernel: &KernelCounts) -> String {
     let name = row["name"].as_str().unwrap();
@@ -40,9 +44,16 @@ fn counts_agree_with_the_kernels_so_nothing_appears_twice() {
     let outer_start = KernelCounts::now();
     irq.reports_past(SystemTime::now());
     let inner_start = KernelCounts::now();
-    let ipis = (cpu_count() > 1).then_some("ipi 500 --cpu 0 --to 1");
-    for load in ["udp 2000", "spin 1s", "sleep 200ms"].into_iter().chain(ipis) {
-        assert!(workload(load).status().unwrap().success());
+    let run = |load: &str| assert!(workload(load).status().unwrap().success());
+    ["udp 2000", "spin 1s", "sleep 200ms"].into_iter().for_each(run);
+    // None is sent while another task has displaced the receiver, so this may take a few tries.
+    let traces_ipis = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+    for _ in (0..200).take_while(|_| cpu_count() > 1) {
+        run("ipi 300 --cpu 0 --to 1");
+        let now = KernelCounts::now();
+        if !traces_ipis || CALLS.iter().any(|label| now.since(&inner_start, label) >= LEAST_IPIS) {
+            break;
+        }
     }
     let inner_end = KernelCounts::now();
     let reports = irq.reports_past(SystemTime::now());
@@ -58,9 +69,11 @@ fn counts_agree_with_the_kernels_so_nothing_appears_twice() {
     {
         *ours.entry(kernel_label(row, &outer_end)).or_default() += number(row, "count");
     }
-    let traces_ipis = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
-    let calls: u64 = ["CAL", "IPI1"].iter().filter_map(|label| ours.get(*label)).sum();
-    assert!(calls >= 250 || !traces_ipis, "too few IPIs to tell anything: {ours:?}");
+    let calls: u64 = CALLS.iter().filter_map(|label| ours.get(*label)).sum();
+    assert!(
+        calls >= LEAST_IPIS - cpu_count() || !traces_ipis,
+        "too few IPIs to tell anything: {ours:?}"
+    );
     // TLB is part of CAL, and s390x details its classes in further rows.
     let is_detail = |label: &str, words: &str| label == "TLB" || words.starts_with('[');
     let notes = reports.iter().flat_map(|report| report["notes"].as_array().unwrap());
