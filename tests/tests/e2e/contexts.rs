@@ -101,19 +101,16 @@ fn a_spinning_cpu_is_never_idle() {
 fn a_command_owns_its_system_calls_and_the_softirq_its_packets() {
     needs!(Bpf, Tracefs, NotRealtime);
     let _alone = measure_alone();
-    let measure = |load: &str| {
-        undisturbed(|| {
-            ctxperf(&format!("stat --json --by context -e {GETPPID},{RECEIVED}"))
-                .workload(load)
-                .run()
-                .report()
-        })
-    };
-    let mut neighbour = Running::spawn(&mut workload("syscalls 1000000000 --wait"));
-    neighbour.await_ready();
-    neighbour.proceed();
-    let report = measure("syscalls 1000 --children 3 --threads 2");
-    neighbour.stop(Signal::KILL);
+    let call = || ctxperf(&format!("stat --json --by context -e {GETPPID},{RECEIVED}"));
+    let report = undisturbed(|| {
+        let mut stat = call().workload("syscalls 1000 --children 3 --threads 2 --wait").start();
+        stat.await_ready();
+        // Only now: an emulator can miss the patching of a tracepoint that another CPU is running.
+        let mut neighbour = Running::spawn(&mut workload("syscalls 1000000000 --wait"));
+        neighbour.await_ready();
+        neighbour.proceed();
+        stat.finish().report()
+    });
     assert_eq!(
         ["task", "hardirq", "softirq"].map(|name| event(&report, name, GETPPID)),
         [6000, 0, 0],
@@ -121,7 +118,7 @@ fn a_command_owns_its_system_calls_and_the_softirq_its_packets() {
     );
     assert_eq!(rows(&report).len(), 3, "a command is never idle");
 
-    let report = measure("udp 5000");
+    let report = undisturbed(|| call().workload("udp 5000").run().report());
     assert_eq!(["task", "hardirq"].map(|name| event(&report, name, RECEIVED)), [0, 0], "{report}");
     assert!(event(&report, "softirq", RECEIVED) >= 5000, "{report}");
 }
