@@ -199,17 +199,14 @@ impl ContextStack {
         let mut emptied: Option<CpuView> = None;
         if self.pauses_for_hotplug {
             // Calibration may have left its counters; any others died with the CPU.
-            let unused = self
-                .cpus
-                .get_mut(&cpu)
-                .filter(|state| state.starts == 0)
-                .map(|state| std::mem::take(&mut state.counters));
-            let counters = match unused
-                .filter(|counters| !counters.is_empty())
-                .map_or_else(|| self.open_counters(cpu), Ok)
-            {
-                Err(StackError::Event(error)) if error.is_cpu_offline() => return Ok(None),
-                opened => opened?,
+            let counters = match self.cpus.get_mut(&cpu) {
+                Some(state) if state.starts == 0 && !state.counters.is_empty() => {
+                    std::mem::take(&mut state.counters)
+                }
+                _ => match self.open_counters(cpu) {
+                    Err(StackError::Event(error)) if error.is_cpu_offline() => return Ok(None),
+                    opened => opened?,
+                },
             };
             emptied = Some(self.view(cpu));
             self.probes.memory().reset(cpu, cpu);
