@@ -8,6 +8,7 @@ pub mod event;
 pub mod export;
 pub mod host;
 pub mod model;
+pub mod record;
 
 /// Settings that make a property test try the same cases on every run.
 #[cfg(test)]

@@ -90,6 +90,8 @@ struct config {
 	u64 stall_ns;
 	// How far a CPU's `softnet_data` lies from its run queue; zero if unknown.
 	s64 softnet_from_runqueue;
+	// Log each change of context, and sum nothing.
+	u64 logs_changes;
 };
 
 struct counter {
@@ -113,6 +115,13 @@ struct actor {
 	u64 pid;
 	// A task's name; for a handler, the hash of its name and then its device.
 	u64 tag[2];
+};
+
+// An entry in the log of a CPU's context. A task is no actor here: samples name theirs.
+struct change {
+	struct actor running;
+	// What `running` interrupted, if it is a hardirq; or else the same.
+	struct actor interrupted;
 };
 
 struct name {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // All contexts in one object, since they share the stack in `account.h`.
 #include "calibrate.bpf.c"
+#include "change_log.bpf.c"
 #include "control.bpf.c"
 #include "hardirq.bpf.c"
 #include "sender.bpf.c"
@@ -10,6 +11,7 @@
 
 // Keeps the shared types that no map names in the object's BTF, for the test of `abi.rs`.
 struct {
+	struct change change;
 	struct config config;
 	struct name name;
 	enum level level;

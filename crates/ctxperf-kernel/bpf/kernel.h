@@ -23,6 +23,7 @@ enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERF_EVENT_ARRAY = 4, MAP_RINGBUF = 27 }
 enum { UPDATE_ANY = 0, UPDATE_IF_ABSENT = 1 };
 enum { MAP_MMAPABLE = 1 << 10 };
 enum { RINGBUF_NO_WAKEUP = 1 };
+#define OUTPUT_CURRENT_CPU 0xffffffffull
 
 // Numbers from inside the kernel that have not changed since before 5.10.
 enum { TASK_FLAG_KTHREAD = 0x00200000 };

@@ -30,6 +30,8 @@ static __always_inline void charge(struct cpu *cpu, enum level level, struct fra
 {
 	struct slot *slot;
 
+	if (settings.logs_changes)
+		return;
 	if (settings.by_context) {
 		u64 tenant = cpu->stack.tenant;
 

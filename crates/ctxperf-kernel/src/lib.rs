@@ -11,6 +11,7 @@ pub mod descriptors;
 #[cfg(feature = "ground-truth")]
 pub mod ground_truth;
 pub mod perf_event;
+pub mod priority;
 pub mod signals;
 pub mod starting_state;
 pub mod tracefs;

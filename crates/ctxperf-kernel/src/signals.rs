@@ -63,6 +63,11 @@ impl AsFd for StopSignals {
     }
 }
 
+/// Makes a write past `ulimit -f` fail, where it would end the process. Later children inherit that.
+pub fn survive_file_size_limit() {
+    set_ignored(libc::SIGXFSZ, true);
+}
+
 pub(crate) fn empty_set() -> libc::sigset_t {
     // SAFETY: a signal set is an array of integers, which `sigemptyset` only writes to.
     unsafe {

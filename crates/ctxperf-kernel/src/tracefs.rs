@@ -1,7 +1,7 @@
 //! The kernel's tracepoints, reached without ever leaving a mount behind.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -14,6 +14,7 @@ const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 /// An open tracefs, or a saved copy of one.
 #[derive(Debug)]
 pub struct Tracefs {
+    root: OwnedFd,
     events: OwnedFd,
 }
 
@@ -47,7 +48,11 @@ impl Tracefs {
 
     /// The tree whose `events` directory is in `root`.
     pub fn at(root: &Path) -> io::Result<Self> {
-        Ok(Self { events: rustix::fs::open(root.join("events"), DIRECTORY, Mode::empty())? })
+        Self::within(rustix::fs::open(root, DIRECTORY | OFlags::PATH, Mode::empty())?)
+    }
+
+    fn within(root: OwnedFd) -> io::Result<Self> {
+        Ok(Self { events: rustix::fs::openat(&root, "events", DIRECTORY, Mode::empty())?, root })
     }
 
     /// A mount that is attached nowhere, so the kernel frees it even if we are killed.
@@ -56,16 +61,22 @@ impl Tracefs {
         fsconfig_create(&context)?;
         let root =
             fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_RDONLY)?;
-        Ok(Self { events: rustix::fs::openat(root, "events", DIRECTORY, Mode::empty())? })
+        Self::within(root)
     }
 
     /// The number that `perf_event_open` knows a tracepoint by, if the tracepoint exists.
     pub fn id(&self, system: &str, name: &str) -> io::Result<Option<u64>> {
-        let path = format!("{system}/{name}/id");
-        match rustix::fs::openat(&self.events, path, OFlags::CLOEXEC, Mode::empty()) {
+        let Some(text) = self.read(&format!("events/{system}/{name}/id"))? else { return Ok(None) };
+        let id = String::from_utf8_lossy(&text).trim().parse();
+        id.map(Some).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
+    }
+
+    /// The content of a file such as `events/header_page`, if it exists.
+    pub fn read(&self, path: &str) -> io::Result<Option<Vec<u8>>> {
+        match rustix::fs::openat(&self.root, path, OFlags::CLOEXEC, Mode::empty()) {
             Ok(file) => {
-                let id = io::read_to_string(File::from(file))?.trim().parse();
-                id.map(Some).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
+                let mut content = Vec::new();
+                File::from(file).read_to_end(&mut content).map(|_| Some(content))
             }
             Err(errno) if is_absent(errno) => Ok(None),
             Err(errno) => Err(errno.into()),
@@ -75,6 +86,13 @@ impl Tracefs {
     /// Every tracepoint, sorted.
     pub fn list(&self) -> io::Result<Vec<Tracepoint>> {
         self.select(|_| true, |_| true)
+    }
+
+    /// The tracepoint that has this number.
+    pub fn with_id(&self, id: u64) -> io::Result<Tracepoint> {
+        let has_it = |it: &Tracepoint| self.id(&it.system, &it.name).is_ok_and(|it| it == Some(id));
+        let unknown = || io::Error::other(format!("no tracepoint has the id {id}"));
+        self.list()?.into_iter().find(has_it).ok_or_else(unknown)
     }
 
     /// The tracepoints that match both globs, sorted.

@@ -9,6 +9,7 @@ use clap::error::ErrorKind;
 use ctxperf_core::count::stack::StackError;
 use ctxperf_core::event::EventError;
 use ctxperf_core::export::printable;
+use ctxperf_core::record::RecordError;
 
 const FAILED: u8 = 1;
 const WRONG_CALL: u8 = 2;
@@ -75,6 +76,7 @@ fn is_wrong_call(error: &anyhow::Error) -> bool {
     error.is::<Usage>()
         || error.downcast_ref().is_some_and(EventError::is_wrong_call)
         || error.downcast_ref().is_some_and(StackError::is_wrong_call)
+        || error.downcast_ref().is_some_and(RecordError::is_wrong_call)
 }
 
 /// Reports a command line that did not parse, or that asked for help or the version.

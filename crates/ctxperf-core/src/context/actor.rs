@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use ctxperf_kernel::bpf::abi::{Actor, ActorKind, PID_HIDDEN, Vector};
-use ctxperf_kernel::bpf::{BpfError, Probes};
+use ctxperf_kernel::bpf::{BpfError, NameTable};
 
 use super::{softirq, vector};
 use crate::model::text_from_bytes;
@@ -74,7 +74,7 @@ impl Names {
     /// Asks the kernel side for the name of each device handler that is new.
     pub fn learn(
         &mut self,
-        probes: &Probes,
+        table: &NameTable,
         actors: impl IntoIterator<Item = Actor>,
     ) -> Result<(), BpfError> {
         let is_device =
@@ -85,7 +85,7 @@ impl Names {
             .collect();
         let mut found: Vec<(Reverse<u64>, Actor, String)> = Vec::new();
         for actor in new {
-            if let Some(name) = probes.name_of(&actor)? {
+            if let Some(name) = table.name_of(&actor)? {
                 found.push((Reverse(name.sharers_left), actor, text_from_bytes(&name.text)));
             }
         }

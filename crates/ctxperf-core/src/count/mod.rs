@@ -1,7 +1,7 @@
 //! Running measurements: counters and kernel-side sums, read as cumulative snapshots.
 
 pub mod contexts;
-mod hotplug;
+pub(crate) mod hotplug;
 pub mod irq;
 mod measurement;
 mod metrics;
@@ -11,4 +11,5 @@ mod target;
 
 pub use measurement::Measurement;
 pub use metrics::{Amount, Metrics};
+pub(crate) use target::has_foreign_proc;
 pub use target::{Cgroup, Cpus, Target, TargetError};

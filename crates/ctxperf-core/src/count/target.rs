@@ -4,9 +4,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::event::{EventError, EventList};
+use crate::event::{EventError, EventList, Start};
 use crate::host::{Host, HostError};
-use crate::model::CpuSet;
+use crate::model::{CpuSet, Note};
+
+/// How often to start over when a process gains threads while it is being attached to.
+const ATTACH_ATTEMPTS: usize = 3;
 
 /// What to count.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -114,6 +117,35 @@ impl Target {
         }
     }
 
+    /// When the events of its threads start, and whom they follow.
+    pub(crate) fn start(&self) -> Start {
+        Start {
+            on_exec: matches!(self, Self::Command(_)),
+            on_request: false,
+            inherit: matches!(self, Self::Command(_) | Self::Processes(_)),
+        }
+    }
+
+    /// Calls `open` with its threads, and returns a note if some may have been missed.
+    ///
+    /// A thread that starts meanwhile may or may not have inherited its creator's events, and
+    /// nothing tells which. Opening more for it could count it twice, so `open` has to start over.
+    pub(crate) fn attach<E: From<TargetError>>(
+        &self,
+        host: &Host,
+        mut open: impl FnMut(&BTreeSet<u32>) -> Result<(), E>,
+    ) -> Result<Option<Note>, E> {
+        for _ in 0..ATTACH_ATTEMPTS {
+            let threads = self.threads(host)?;
+            open(&threads)?;
+            if self.threads(host)?.is_subset(&threads) {
+                return Ok(None);
+            }
+        }
+        let message = "threads kept starting while counters were attached, so some may be missed";
+        Ok(Some(Note::new("threads_missed", message)))
+    }
+
     /// Refuses an event that could count nothing of this target.
     pub fn admit(&self, host: &Host, list: &EventList) -> Result<(), EventError> {
         let Some(cpus) = self.cpus() else { return Ok(()) };
@@ -153,7 +185,8 @@ impl std::fmt::Display for Target {
     }
 }
 
-fn has_foreign_proc(host: &Host) -> bool {
+/// Whether `/proc` is missing, or has the ids of another PID namespace than ours.
+pub(crate) fn has_foreign_proc(host: &Host) -> bool {
     let status = host.read("proc/self/status").unwrap_or_default();
     // It lists our id in each namespace, from that of /proc down to our own.
     let ids = status

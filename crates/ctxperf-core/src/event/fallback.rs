@@ -13,16 +13,21 @@ const HARDWARE: [&str; 4] = ["cycles", "instructions", "branches", "branch-misse
 impl EventList {
     /// The events that perf counts by default, after `clock`. Missing hardware is no error.
     pub fn defaults(host: &Host, clock: &str, guests: Guests) -> Result<Self, EventError> {
-        let no_pmu = Resolver::new(host)?.no_pmu();
+        let no_pmu = Self::why_no_pmu(host)?;
         let hardware = if no_pmu.is_some() { &[][..] } else { &HARDWARE };
         let mut list = Self::resolve(host, &[&[clock], &SOFTWARE[..], hardware].concat(), guests)?;
-        if let Some(reason) = no_pmu {
+        if let Some(cause) = no_pmu {
             let absent = HARDWARE.map(|name| Event::new(name, Vec::new(), Generic::named(name)));
             list.events.extend(absent);
-            list.note("no_pmu", format!("hardware events are not counted: {}", reason.cause));
+            list.note("no_pmu", format!("hardware events are not counted: {cause}"));
         }
         list.are_defaults = true;
         Ok(list)
+    }
+
+    /// Why the host has no hardware events, if it has none.
+    pub(crate) fn why_no_pmu(host: &Host) -> Result<Option<&'static str>, EventError> {
+        Ok(Resolver::new(host)?.no_pmu().map(|reason| reason.cause))
     }
 
     /// Changes the list so that `refusal` will not recur, or fails with it.
@@ -49,6 +54,9 @@ impl EventList {
     fn leave_kernel(&mut self) {
         const CURE: &str =
             "run as root or with CAP_PERFMON, or set kernel.perf_event_paranoid to 1";
+        let mut encodings = self.events.iter().flat_map(|event| &event.encodings);
+        let samples = encodings.any(|encoding| encoding.attr.records.is_some());
+        let counted = if samples { "sampled" } else { "counted" };
         let (mut narrowed, mut lost) = (Vec::new(), Vec::new());
         for event in self.events.iter_mut().filter(|event| can_leave_kernel(event)) {
             let attrs = event.encodings.iter_mut().map(|encoding| &mut encoding.attr.exclude);
@@ -58,19 +66,19 @@ impl EventList {
             if event.fires_in_kernel {
                 event.encodings.clear();
                 lost.push(event.text.clone());
-            } else if !event.is_clock() {
+            } else if samples || !event.is_clock() {
                 narrowed.push(event.text.clone());
             }
         }
         if !narrowed.is_empty() {
             let names = narrowed.join(", ");
-            self.note("user_only", format!("counted in user mode only: {names}; {CURE}"));
+            self.note("user_only", format!("{counted} in user mode only: {names}; {CURE}"));
         }
         if !lost.is_empty() {
             let names = lost.join(", ");
             self.note(
                 "kernel_only",
-                format!("not counted, as only the kernel causes them: {names}; {CURE}"),
+                format!("not {counted}, as only the kernel causes them: {names}; {CURE}"),
             );
         }
     }

@@ -1,10 +1,12 @@
-use ctxperf_kernel::perf_event::Exclude;
+use ctxperf_kernel::perf_event::{Exclude, Records};
 
 use super::modifiers::Modifiers;
 use super::resolve::Resolver;
 use super::{Encoding, Event, EventError, Generic, syntax};
 use crate::host::Host;
 use crate::model::Note;
+
+const CLOCK_IGNORES_MODES: &str = "clock_ignores_modes";
 
 /// What to do on a host where counting inside guests keeps VMs from starting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,12 +55,29 @@ impl EventList {
                         list.spare_guests(&mut event)?;
                     }
                     event.group = (members.len() > 1).then_some(number);
+                    event.rate = spec.rate;
                     event.text = spec.label.map_or(event.text, str::to_owned);
                     list.add(event)?;
                 }
             }
         }
         Ok(list)
+    }
+
+    /// Makes each event take samples, as `records` says for each of its encodings.
+    pub(crate) fn sampled(
+        mut self,
+        mut records: impl FnMut(&Event, &Encoding) -> Result<Records, EventError>,
+    ) -> Result<Self, EventError> {
+        for event in &mut self.events {
+            for position in 0..event.encodings.len() {
+                let records = records(event, &event.encodings[position])?;
+                event.encodings[position].attr.records = Some(records);
+            }
+        }
+        // Unlike a clock's count, its samples do heed the modes.
+        self.notes.retain(|note| note.code != CLOCK_IGNORES_MODES);
+        Ok(self)
     }
 
     /// The events, in the order of the columns and counters made from them.
@@ -100,13 +119,13 @@ impl EventList {
         if event.is_clock() && (user || kernel) {
             let message =
                 format!("{text} is user and kernel time together: clocks cannot split them");
-            self.note("clock_ignores_modes", message);
+            self.note(CLOCK_IGNORES_MODES, message);
         }
         let Some(earlier) = self.events.iter_mut().find(|earlier| earlier.text == *text) else {
             self.events.push(event);
             return Ok(());
         };
-        if earlier.encodings != event.encodings {
+        if earlier.encodings != event.encodings || earlier.rate != event.rate {
             return Err(EventError::invalid(text, "two events have this name; rename one"));
         }
         earlier.group = earlier.group.or(event.group);

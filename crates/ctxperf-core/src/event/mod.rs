@@ -29,7 +29,7 @@ pub use error::EventError;
 pub(crate) use error::suggest;
 pub use generic::Generic;
 pub use list::{EventList, Guests};
-pub(crate) use open::Start;
+pub(crate) use open::{Opened, Start};
 pub use per_cpu::PerCpuEvents;
 pub use plan::{Coverage, Encoding, Event};
 pub use refusal::Refusal;

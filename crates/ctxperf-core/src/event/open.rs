@@ -10,6 +10,8 @@ use super::{Encoding, EventList, Refusal};
 pub(crate) struct Start {
     /// At the thread's next `exec`, rather than at once.
     pub on_exec: bool,
+    /// Only when the caller enables each group's leader.
+    pub on_request: bool,
     /// Its future threads and children count too.
     pub inherit: bool,
 }
@@ -19,6 +21,10 @@ pub(crate) struct Start {
 pub(crate) struct Opened {
     /// The position of the event that it counts for.
     pub event: usize,
+    /// The position of its encoding in that event.
+    pub encoding: usize,
+    /// What the kernel accepted.
+    pub attr: Attr,
     pub counter: PerfEvent,
 }
 
@@ -34,8 +40,9 @@ impl EventList {
         let mut leaders = HashMap::new();
         let mut to_enable = Vec::new();
         for (index, event) in self.events.iter().enumerate() {
-            let encodings: Vec<_> = event.encodings.iter().filter(|it| wanted(it)).collect();
-            for &encoding in &encodings {
+            let encodings: Vec<_> =
+                event.encodings.iter().zip(0..).filter(|it| wanted(it.0)).collect();
+            for &(encoding, position) in &encodings {
                 // No group can span PMUs, so each instance of a PMU gets a group of its own.
                 let instance = (encodings.len() > 1).then_some(&encoding.pmu);
                 let group = event.group.map(|group| (group, instance));
@@ -57,9 +64,10 @@ impl EventList {
                 };
                 if !attempt.joins_group {
                     leaders.extend(group.map(|group| (group, opened.len())));
-                    to_enable.extend((!start.on_exec).then_some((opened.len(), attempt)));
+                    let starts_now = !start.on_exec && !start.on_request;
+                    to_enable.extend(starts_now.then_some((opened.len(), attempt)));
                 }
-                opened.push(Opened { event: index, counter });
+                opened.push(Opened { event: index, encoding: position, attr, counter });
             }
         }
         for (position, attempt) in to_enable {

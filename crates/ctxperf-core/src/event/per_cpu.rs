@@ -35,7 +35,7 @@ impl PerCpuEvents {
         let opened =
             self.0.open(Scope::Cpu(cpu), Start::default(), |it| it.coverage.includes(cpu))?;
         let mut counters: Vec<_> = self.0.events.iter().map(|_| None).collect();
-        for Opened { event, counter } in opened {
+        for Opened { event, counter, .. } in opened {
             counters[event] = Some(counter);
         }
         Ok(counters)

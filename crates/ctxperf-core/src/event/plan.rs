@@ -1,4 +1,5 @@
-use ctxperf_kernel::perf_event::{Attr, Exclude, abi};
+use ctxperf_kernel::perf_event::{Attr, Exclude, Rate, abi};
+use ctxperf_kernel::tracefs::Tracepoint;
 
 use super::Generic;
 use super::modifiers::Modifiers;
@@ -19,10 +20,14 @@ pub struct Event {
     pub encodings: Vec<Encoding>,
     /// The value is a level, which must not be differenced.
     pub is_level: bool,
+    /// The tracepoint that it names.
+    pub(crate) tracepoint: Option<Tracepoint>,
+    /// What `period=` or `freq=` gave. It matters only to sampling.
+    pub(crate) rate: Option<Rate>,
     /// It counts on only some of a hybrid machine's kinds of core.
     pub(crate) skips_some_cores: bool,
     /// Events with the same number count at the same times.
-    pub(super) group: Option<usize>,
+    pub(crate) group: Option<usize>,
     pub(super) modifiers: Modifiers,
     /// With the kernel excluded it would read 0, whatever happened.
     pub(super) fires_in_kernel: bool,
@@ -38,7 +43,7 @@ pub struct Encoding {
     /// Where to ask for it.
     pub coverage: Coverage,
     /// Whether it takes one of a CPU's own hardware counters.
-    pub(super) on_core: bool,
+    pub(crate) on_core: bool,
 }
 
 /// Where a PMU counts.
@@ -61,6 +66,8 @@ impl Event {
             generic,
             encodings,
             is_level: false,
+            tracepoint: None,
+            rate: None,
             skips_some_cores: false,
             group: None,
             modifiers: Modifiers::default(),
@@ -132,12 +139,12 @@ impl Encoding {
     }
 
     /// Whether the PMU refuses every `exclude` bit.
-    pub(super) fn is_blind_to_modes(&self) -> bool {
+    pub(crate) fn is_blind_to_modes(&self) -> bool {
         self.pmu == "msr" || matches!(self.coverage, Coverage::Shared(_))
     }
 
     /// Whether the kernel would accept precision and guest modifiers, and then ignore them.
-    pub(super) fn is_software(&self) -> bool {
+    pub(crate) fn is_software(&self) -> bool {
         [abi::PERF_TYPE_SOFTWARE, abi::PERF_TYPE_TRACEPOINT, abi::PERF_TYPE_BREAKPOINT]
             .contains(&self.attr.kind)
     }

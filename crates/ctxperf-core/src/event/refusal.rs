@@ -6,7 +6,7 @@ use super::{Encoding, EventList};
 
 /// An event that the kernel would not open.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("cannot count `{text}`: {reason}")]
+#[error("cannot {verb} `{text}`: {reason}")]
 pub struct Refusal {
     /// The event's position in its list.
     pub(super) event: usize,
@@ -14,6 +14,7 @@ pub struct Refusal {
     pub(super) reason: String,
     /// A task was denied, and might not be with the kernel left out.
     pub(super) user_mode_may_do: bool,
+    verb: &'static str,
     text: String,
     cpu_offline: bool,
 }
@@ -26,12 +27,18 @@ pub(super) struct Attempt<'a> {
     pub joins_group: bool,
 }
 
+impl Attempt<'_> {
+    fn verb(&self) -> &'static str {
+        if self.encoding.attr.records.is_some() { "sample" } else { "count" }
+    }
+}
+
 impl Refusal {
     pub(super) fn new(list: &EventList, attempt: &Attempt<'_>, errno: Errno) -> Self {
         // Some drivers give ENODEV for reasons of their own, so ask an event that has none.
         let cpu_offline = match attempt.scope {
             Scope::Cpu(cpu) | Scope::Cgroup(_, cpu) => errno == Errno::NODEV && is_offline(cpu),
-            Scope::Thread(_) => false,
+            Scope::Thread(_) | Scope::ThreadOnCpu(..) => false,
         };
         let reason = match errno {
             _ if cpu_offline => "the CPU is offline".to_owned(),
@@ -39,8 +46,10 @@ impl Refusal {
             _ => explain(attempt, errno),
         };
         let text = list.events[attempt.event].text.clone();
-        let user_mode_may_do = errno == Errno::ACCESS && matches!(attempt.scope, Scope::Thread(_));
-        Self { event: attempt.event, errno, reason, user_mode_may_do, text, cpu_offline }
+        let user_mode_may_do = errno == Errno::ACCESS
+            && matches!(attempt.scope, Scope::Thread(_) | Scope::ThreadOnCpu(..));
+        let verb = attempt.verb();
+        Self { event: attempt.event, errno, reason, user_mode_may_do, verb, text, cpu_offline }
     }
 
     /// Whether the thread to count has exited.
@@ -55,26 +64,25 @@ impl Refusal {
 }
 
 fn is_offline(cpu: u32) -> bool {
-    let dummy = Attr::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into());
-    let opened = PerfEvent::open(&dummy, Scope::Cpu(cpu), None);
-    opened.err() == Some(Errno::NODEV)
+    PerfEvent::open(&Attr::dummy(), Scope::Cpu(cpu), None).err() == Some(Errno::NODEV)
 }
 
 fn no_permission(list: &EventList, attempt: &Attempt<'_>) -> String {
     let (what, allowed) = match attempt.scope {
         Scope::Cpu(_) | Scope::Cgroup(..) => ("whole CPUs or cgroups", 0),
-        Scope::Thread(_) if attempt.encoding.attr.exclude.kernel => ("a task", 2),
-        Scope::Thread(_) => ("in the kernel", 1),
+        _ if attempt.encoding.attr.exclude.kernel => ("a task", 2),
+        _ => ("in the kernel", 1),
     };
+    let verb = attempt.verb();
     match list.host.parse("proc/sys/kernel/perf_event_paranoid", str::parse::<i32>) {
         // Some distributions add a level at which CAP_PERFMON does not help.
         Ok(level @ 3..) => format!(
-            "no permission to count {what}, because kernel.perf_event_paranoid is {level}; \
+            "no permission to {verb} {what}, because kernel.perf_event_paranoid is {level}; \
              run as root, or set it to {}",
             if has_cap_perfmon() { 2 } else { allowed }
         ),
         Ok(level) if level > allowed => format!(
-            "no permission to count {what}, because kernel.perf_event_paranoid is {level}; \
+            "no permission to {verb} {what}, because kernel.perf_event_paranoid is {level}; \
              run as root or with CAP_PERFMON, or set it to {allowed}"
         ),
         _ if rustix::process::geteuid().is_root() => {
@@ -111,6 +119,10 @@ fn explain(attempt: &Attempt<'_>, errno: Errno) -> String {
         Errno::NOENT if is_breakpoint => "this machine has no hardware breakpoints",
         Errno::INVAL | Errno::OPNOTSUPP if attr.precise_ip > 0 => {
             "this PMU offers that precision only when sampling, or not at all; drop the modifier p"
+        }
+        Errno::OPNOTSUPP if attr.records.is_some() => {
+            "its PMU raises no interrupt here, or cannot give what was asked for; \
+             count it with `ctxperf stat`, or sample cpu-clock"
         }
         Errno::INVAL if attempt.joins_group => {
             "it does not fit its group, which must use one PMU and no more counters than that \

@@ -1,6 +1,6 @@
 //! The grammar of `-e`, which needs no host.
 
-use ctxperf_kernel::perf_event::abi;
+use ctxperf_kernel::perf_event::{Rate, abi};
 
 use super::modifiers::Modifiers;
 use super::terms::{self, Term};
@@ -12,10 +12,12 @@ pub(super) struct Spec<'a> {
     /// The text, followed by its group's modifiers.
     pub spelling: String,
     pub body: Body<'a>,
-    /// What stands between slashes, without `name=`.
+    /// What stands between slashes, without `name=`, `period=` and `freq=`.
     pub terms: Vec<Term<'a>>,
     /// The value of `name=`.
     pub label: Option<&'a str>,
+    /// The value of `period=` or `freq=`.
+    pub rate: Option<Rate>,
     /// Its own modifiers and its group's.
     pub letters: String,
 }
@@ -119,13 +121,15 @@ impl<'a> Spec<'a> {
         };
         let mut terms = terms::parse(terms.unwrap_or_default())?;
         let label = terms::take_label(&mut terms)?;
+        let rate = terms::take_rate(&mut terms)?;
         if let (Some(term), false) = (terms.first(), matches!(body, Body::Pmu(_))) {
-            return Err(format!("`{}` does not apply here; only `name=` does", term.name));
+            let name = term.name;
+            return Err(format!("`{name}` does not apply here; only name=, period= and freq= do"));
         }
         let bare = own.is_empty() && tail.is_empty() && !text.ends_with(['/', ':']);
         let separator = if bare && !shared.is_empty() { ":" } else { "" };
         let spelling = format!("{text}{separator}{shared}");
-        Ok(Self { spelling, body, terms, label, letters: [own, tail, shared].concat() })
+        Ok(Self { spelling, body, terms, label, rate, letters: [own, tail, shared].concat() })
     }
 }
 

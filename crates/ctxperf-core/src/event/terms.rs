@@ -1,6 +1,6 @@
 //! What stands between the slashes of `pmu/event=0x3c,edge/`.
 
-use ctxperf_kernel::perf_event::Attr;
+use ctxperf_kernel::perf_event::{Attr, Rate};
 
 use super::error::suggest;
 use super::format::Field;
@@ -43,6 +43,15 @@ pub(super) fn take_label<'a>(terms: &mut Vec<Term<'a>>) -> Result<Option<&'a str
     };
     let label = term.value.map(|label| label.trim_matches('\'')).filter(|label| !label.is_empty());
     label.map(Some).ok_or_else(|| "`name` needs a value, as in name=loads".to_owned())
+}
+
+/// Removes `period=` and `freq=` from `terms`, and returns the last one's rate.
+pub(super) fn take_rate(terms: &mut Vec<Term<'_>>) -> Result<Option<Rate>, String> {
+    let is_rate = |term: &mut Term<'_>| matches!(term.name, "period" | "freq");
+    let Some(Term { name, value }) = terms.extract_if(.., is_rate).last() else { return Ok(None) };
+    let rate = if name == "freq" { Rate::Frequency } else { Rate::Period };
+    let value = value.and_then(number).filter(|value| (1..=i64::MAX as u64).contains(value));
+    value.map(|value| Some(rate(value))).ok_or_else(|| format!("`{name}` takes a number above 0"))
 }
 
 /// Reads a decimal number, or a hexadecimal one after `0x`.

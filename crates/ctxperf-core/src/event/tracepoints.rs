@@ -61,6 +61,7 @@ impl Resolver<'_> {
                 Event::new(&text.replacen(&typed, &found.to_string(), 1), vec![encoding], None);
             // These alone are reported with the caller's registers.
             event.fires_in_kernel = found.system != "syscalls";
+            event.tracepoint = Some(found);
             events.push(event);
         }
         if events.is_empty() {

@@ -1,3 +1,6 @@
+use std::fs::File;
+use std::io::Read;
+
 use super::{Host, HostError};
 use crate::model::CpuSet;
 
@@ -30,6 +33,14 @@ impl Host {
     /// Whether the kernel is `PREEMPT_RT`, where softirqs can be preempted.
     pub fn is_preempt_rt(&self) -> bool {
         self.read("proc/sys/kernel/version").is_ok_and(|version| version.contains("PREEMPT_RT"))
+    }
+
+    /// The start of `/proc/cpuinfo`. The whole can take a large machine a second to write.
+    pub fn first_cpu_info(&self) -> String {
+        let mut start = Vec::new();
+        let _ = File::open(self.path("proc/cpuinfo"))
+            .and_then(|it| it.take(1024).read_to_end(&mut start));
+        crate::model::text_from_bytes(&start)
     }
 
     fn cpu_list(&self, name: &str) -> Result<CpuSet, HostError> {

@@ -4,8 +4,10 @@ mod cgroups;
 mod cpus;
 mod interrupts;
 mod irq;
+mod memory;
 mod pmus;
 mod steal;
+mod tasks;
 
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};

@@ -12,7 +12,7 @@ mod text;
 pub use cpu_set::{CpuListError, CpuSet};
 pub use histogram::Histogram;
 pub use note::Note;
-pub use number::{duration_text, grouped};
+pub use number::{duration_text, grouped, size_text};
 pub use report::{Layout, Log, Report};
 pub use table::{Bucket, Cell, Column, Table, Unit};
 pub use table_builder::TableBuilder;

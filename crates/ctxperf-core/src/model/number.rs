@@ -19,6 +19,14 @@ pub fn duration_text(nanoseconds: u64) -> String {
     format!("{} {unit}", grouped(&format!("{value:.decimals$}")))
 }
 
+/// A size such as `512 KiB` or `12.3 MiB`: whole where that is exact, or else to a tenth.
+pub fn size_text(bytes: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB"), (0, "B")];
+    let (bits, unit) = units.into_iter().find(|&(bits, _)| bytes >> bits > 0).unwrap_or((0, "B"));
+    let decimals = usize::from(bytes.trailing_zeros() < bits);
+    format!("{:.decimals$} {unit}", bytes as f64 / (1u64 << bits) as f64)
+}
+
 /// Puts thousands separators in a decimal number.
 pub fn grouped(number: &str) -> String {
     let mut text = number.to_owned();
@@ -34,6 +42,15 @@ pub fn grouped(number: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sizes_have_a_decimal_unless_they_are_exact() {
+        let sizes = [0, 1023, 4096, 4097, 3 << 19, 64 << 20];
+        assert_eq!(
+            sizes.map(size_text),
+            ["0 B", "1023 B", "4 KiB", "4.0 KiB", "1.5 MiB", "64 MiB"]
+        );
+    }
 
     #[test]
     fn durations_keep_three_digits_across_units() {

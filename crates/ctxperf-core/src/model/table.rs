@@ -60,6 +60,8 @@ pub enum Unit {
     Count,
     /// A duration in nanoseconds.
     Nanoseconds,
+    /// A size.
+    Bytes,
     /// A fraction of 1, which people see as a percentage.
     Share,
     /// A plain quotient, such as instructions per cycle.

@@ -91,10 +91,12 @@ structs! {
         cgroup: u64,
         stall_ns: u64,
         softnet_from_runqueue: i64,
+        logs_changes: u64,
     }
     "counter" Counter { value: u64, enabled_ns: u64, running_ns: u64 }
     "reading" Reading { ns: u64, counters: [Counter; MAX_COUNTERS] }
     "actor" Actor { kind: u32, number: u32, pid: u64, tag: [u8; 16] }
+    "change" Change { running: Actor, interrupted: Actor }
     "name" Name { text: [u8; NAME_BYTES], sharers_left: u64 }
     "key" Key { cpu: u64, handler: Actor, victim: Actor, cause: Actor }
     "slot" Slot {

@@ -137,11 +137,13 @@ impl Blueprint {
             self.config;
         let (handlers, victims, causes, stalls) =
             (by_context == 0, by_victim != 0, by_cause != 0, stall_ns != 0);
+        let logs = self.config.logs_changes != 0;
         let (entries, used) = match map {
             "cpus" => (cpus + 1, true),
             "counters" => (cpus * MAX_COUNTERS as u32, counters > 0),
-            "handlers" => (self.capacities.handlers, handlers),
-            "softirqs" => (cpus * SOFTIRQS, handlers),
+            "handlers" => (self.capacities.handlers, handlers && !logs),
+            "softirqs" => (cpus * SOFTIRQS, handlers && !logs),
+            "change_logs" | "last_change" => (cpus, logs),
             "details" => (self.capacities.details, victims || causes),
             "names" => (self.capacities.names, handlers),
             "sleepers" => (self.capacities.sleepers, true),

@@ -3,6 +3,7 @@
 pub mod abi;
 mod cpu_memory;
 mod error;
+mod jitted;
 mod kernel_btf;
 mod load;
 mod probes;
@@ -10,6 +11,7 @@ mod typed_map;
 
 pub use cpu_memory::{CpuMemory, CpuView};
 pub use error::BpfError;
+pub use jitted::{JittedFunction, jitted_functions};
 pub use kernel_btf::KernelBtf;
 pub use load::{Blueprint, Capacities, Hook};
-pub use probes::{Attached, Probes};
+pub use probes::{Attached, NameTable, Probes};

@@ -3,10 +3,12 @@ use std::fmt;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use libbpf_rs::{
-    Link, Map, MapCore, MapFlags, Object, ProgramMut, ProgramType, RingBuffer, RingBufferBuilder,
+    Link, Map, MapCore, MapFlags, MapHandle, Object, ProgramMut, ProgramType, RingBuffer,
+    RingBufferBuilder,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -21,7 +23,19 @@ pub struct Probes {
     stall_ring: RingBuffer<'static>,
     stalls: Rc<RefCell<Vec<Stall>>>,
     memory: CpuMemory,
+    names: NameTable,
     object: Object,
+}
+
+/// The names that the hooks have saved, which any thread may ask for.
+#[derive(Debug, Clone)]
+pub struct NameTable(Arc<MapHandle>);
+
+impl NameTable {
+    /// The name that a device's handler had when it first ran.
+    pub fn name_of(&self, handler: &Actor) -> Result<Option<Name>, BpfError> {
+        typed_map::lookup(&*self.0, handler).during("read a handler's name")
+    }
 }
 
 /// Hooks that stay attached while this lives.
@@ -53,7 +67,9 @@ impl Probes {
         })
         .during("open the stall log")?;
         let stall_ring = ring.build().during("open the stall log")?;
-        let probes = Self { stall_ring, stalls, memory, object };
+        let names =
+            MapHandle::try_from(&map(&object, "names")?).during("open the table of names")?;
+        let probes = Self { stall_ring, stalls, memory, names: NameTable(names.into()), object };
         probes.run(INTRODUCE, None)?;
         Ok(probes)
     }
@@ -181,9 +197,16 @@ impl Probes {
         }
     }
 
-    /// The name that a device's handler had when it first ran.
-    pub fn name_of(&self, handler: &Actor) -> Result<Option<Name>, BpfError> {
-        typed_map::lookup(&self.map("names")?, handler).during("read a handler's name")
+    /// The names of devices' handlers.
+    pub fn names(&self) -> &NameTable {
+        &self.names
+    }
+
+    /// Has `cpu` log its changes of context as samples of an open `bpf-output` event.
+    pub fn set_change_log(&self, cpu: u32, event: BorrowedFd<'_>) -> Result<(), BpfError> {
+        self.map("change_logs")?
+            .update(cpu.as_bytes(), event.as_raw_fd().as_bytes(), MapFlags::ANY)
+            .during("hand the context log to BPF")
     }
 
     /// Takes the stalls logged since the last call.

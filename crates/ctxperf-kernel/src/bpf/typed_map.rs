@@ -13,7 +13,7 @@ const BATCH_ENTRIES: usize = 256;
 
 /// Looks up a key, of which the map may use only the first bytes.
 pub(super) fn lookup<K: IntoBytes + Immutable + ?Sized, V: FromBytes>(
-    map: &Map<'_>,
+    map: &impl MapCore,
     key: &K,
 ) -> libbpf_rs::Result<Option<V>> {
     let value = map.lookup(key_prefix(map, key), MapFlags::ANY)?;
@@ -21,7 +21,7 @@ pub(super) fn lookup<K: IntoBytes + Immutable + ?Sized, V: FromBytes>(
 }
 
 pub(super) fn key_prefix<'key>(
-    map: &Map<'_>,
+    map: &impl MapCore,
     key: &'key (impl IntoBytes + Immutable + ?Sized),
 ) -> &'key [u8] {
     let bytes = key.as_bytes();

@@ -1,4 +1,4 @@
-use super::abi;
+use super::{Records, abi};
 
 /// What to count and how: the fields of `perf_event_attr` that ctxperf sets.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub struct Attr {
     pub enable_on_exec: bool,
     /// Also count the threads and processes that the thread goes on to create.
     pub inherit: bool,
+    /// What it writes to a ring. `None` only counts.
+    pub records: Option<Records>,
 }
 
 /// The states of a CPU in which an event does not count.
@@ -48,9 +50,23 @@ impl Attr {
         Self { kind, config: [config, 0, 0, 0, 0], ..Self::default() }
     }
 
+    /// An event that every kernel has, that any user may open, and that counts nothing.
+    pub fn dummy() -> Self {
+        let exclude = Exclude { kernel: true, hypervisor: true, ..Exclude::default() };
+        Self { exclude, ..Self::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into()) }
+    }
+
+    /// The kernel's structure, as far as its `size` field says.
+    pub fn to_bytes(self) -> Vec<u8> {
+        let raw = self.to_raw();
+        // SAFETY: `size` is at most the structure's, which has no padding and began as zeros.
+        unsafe { std::slice::from_raw_parts((&raw const raw).cast(), raw.size as usize) }.to_vec()
+    }
+
     /// The smallest published size that holds what is set, so that old kernels and tools accept it.
     fn size(&self) -> u32 {
         match self.config {
+            [_, _, _, 0, 0] if self.records.is_some() => abi::PERF_ATTR_SIZE_VER3,
             [_, _, 0, 0, 0] => abi::PERF_ATTR_SIZE_VER0,
             [_, _, _, 0, 0] => abi::PERF_ATTR_SIZE_VER1,
             [_, _, _, _, 0] => abi::PERF_ATTR_SIZE_VER8,
@@ -85,6 +101,9 @@ impl Attr {
         raw.set_disabled(self.disabled.into());
         raw.set_enable_on_exec(self.enable_on_exec.into());
         raw.set_inherit(self.inherit.into());
+        if let Some(records) = self.records {
+            records.store_in(&mut raw);
+        }
         raw
     }
 }

@@ -1,6 +1,8 @@
-//! Counters of `perf_event_open(2)`.
+//! The events of `perf_event_open(2)`, and the rings that they write to.
 
 mod attr;
+mod records;
+mod ring;
 
 use std::ops::Add;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -9,6 +11,8 @@ pub use attr::{Attr, Exclude};
 /// The kernel's numbers for event types and generic events.
 pub use perf_event_open_sys::bindings as abi;
 use perf_event_open_sys::ioctls;
+pub use records::{CallGraph, Rate, Records, Tracking};
+pub use ring::{Inlet, Ring};
 use rustix::io::Errno;
 use zerocopy::IntoBytes;
 
@@ -17,6 +21,8 @@ use zerocopy::IntoBytes;
 pub enum Scope<'a> {
     /// One thread, on whichever CPU it runs.
     Thread(u32),
+    /// One thread, while it runs on one CPU.
+    ThreadOnCpu(u32, u32),
     /// All that runs on one CPU.
     Cpu(u32),
     /// The tasks of the cgroup with this open directory, while they run on one CPU.
@@ -67,8 +73,10 @@ impl PerfEvent {
     pub fn open(attr: &Attr, scope: Scope<'_>, leader: Option<&Self>) -> Result<Self, Errno> {
         // A number that wrapped to -1 would mean "any" to the kernel.
         let cpu = |cpu: u32| i32::try_from(cpu).map_err(|_| Errno::INVAL);
+        let thread = |tid: u32| i32::try_from(tid).map_err(|_| Errno::SRCH);
         let (pid, cpu, flags) = match scope {
-            Scope::Thread(tid) => (i32::try_from(tid).map_err(|_| Errno::SRCH)?, -1, 0),
+            Scope::Thread(tid) => (thread(tid)?, -1, 0),
+            Scope::ThreadOnCpu(tid, number) => (thread(tid)?, cpu(number)?, 0),
             Scope::Cpu(number) => (-1, cpu(number)?, 0),
             Scope::Cgroup(directory, number) => {
                 (directory.as_raw_fd(), cpu(number)?, abi::PERF_FLAG_PID_CGROUP)
@@ -101,10 +109,29 @@ impl PerfEvent {
     ///
     /// `None` is a pinned event that the kernel gave up on, for want of a free counter.
     pub fn read(&self) -> Result<Option<Reading>, Errno> {
-        let mut words = [0u64; 3];
+        Ok(self.read_with_loss()?.map(|(reading, _)| reading))
+    }
+
+    /// The totals, and the records that found no room if [`Records::counts_loss`] is set.
+    pub fn read_with_loss(&self) -> Result<Option<(Reading, Option<u64>)>, Errno> {
+        let mut words = [0u64; 4];
         let length = rustix::io::retry_on_intr(|| rustix::io::read(self, words.as_mut_bytes()))?;
-        let [value, enabled_ns, running_ns] = words;
-        Ok((length == size_of_val(&words)).then_some(Reading { value, enabled_ns, running_ns }))
+        let [value, enabled_ns, running_ns, lost] = words;
+        let lost = (length == size_of_val(&words)).then_some(lost);
+        Ok((length > 0).then_some((Reading { value, enabled_ns, running_ns }, lost)))
+    }
+
+    /// The id in its records, and in those of the children that inherit it.
+    pub fn id(&self) -> Result<u64, Errno> {
+        let mut id = 0;
+        // SAFETY: the descriptor is a perf event, and the kernel writes one `u64` to `id`.
+        checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &raw mut id) }).map(|_| id)
+    }
+
+    /// Sends its records to the ring that `other` writes to.
+    fn share_ring_of(&self, other: &Self) -> Result<(), Errno> {
+        // SAFETY: both descriptors are perf events, and this request takes no pointer.
+        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), other.0.as_raw_fd()) }).map(drop)
     }
 }
 

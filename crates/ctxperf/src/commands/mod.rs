@@ -3,6 +3,7 @@
 mod doctor;
 mod irq;
 mod list;
+mod record;
 mod stat;
 
 use std::process::ExitCode;
@@ -13,6 +14,8 @@ pub enum Command {
     Irq(irq::Irq),
     /// Count events for a command, a process, a cgroup or the machine
     Stat(stat::Stat),
+    /// Sample events into a perf.data file, with buffers that grow
+    Record(record::Record),
     /// Show this machine's events and interrupts
     List(list::List),
     /// Say what works on this machine, and for the rest why not and what to do
@@ -24,6 +27,7 @@ impl Command {
         match self {
             Self::Irq(irq) => irq.run(),
             Self::Stat(stat) => stat.run(),
+            Self::Record(record) => record.run(),
             Self::List(list) => list.run(),
             Self::Doctor(doctor) => doctor.run(),
         }

@@ -107,10 +107,7 @@ impl Stat {
         };
         let subject = match &target {
             Some(target) => target.admit(&host, &events).map(|()| target.to_string())?,
-            None => {
-                let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
-                format!("`{}`", words.join(" "))
-            }
+            None => self.run.command_text(),
         };
         Ok(Plan {
             host,

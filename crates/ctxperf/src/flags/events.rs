@@ -11,7 +11,7 @@ use crate::failure::Usage;
 
 #[derive(Debug, clap::Args)]
 pub struct EventFlags {
-    /// Count these events, in perf's syntax; `ctxperf list` shows them
+    /// Measure these events, in perf's syntax; `ctxperf list` shows them
     #[arg(short = 'e', long = "event", value_name = "EVENTS")]
     pub events: Vec<String>,
 

@@ -2,6 +2,7 @@
 
 pub mod duration;
 mod events;
+pub mod sampling;
 mod target;
 
 use std::ffi::OsString;
@@ -53,4 +54,12 @@ pub struct RunFlags {
     /// Run this command, and measure until it exits
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+impl RunFlags {
+    /// COMMAND, for a heading.
+    pub fn command_text(&self) -> String {
+        let words: Vec<_> = self.command.iter().map(|word| word.to_string_lossy()).collect();
+        format!("`{}`", words.join(" "))
+    }
 }

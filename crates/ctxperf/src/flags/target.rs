@@ -11,19 +11,19 @@ use crate::session::Task;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Target [default: COMMAND, or without one, all CPUs]")]
 pub struct TargetFlags {
-    /// Count all that runs, on every CPU
+    /// Measure all that runs, on every CPU
     #[arg(short, long)]
     all_cpus: bool,
 
-    /// Count these processes: all their threads, and the children they go on to start
+    /// Measure these processes: all their threads, and the children they go on to start
     #[arg(short, long = "pid", value_name = "PIDS", value_delimiter = ',')]
     pids: Vec<u32>,
 
-    /// Count these threads alone
+    /// Measure these threads alone
     #[arg(short, long = "tid", value_name = "TIDS", value_delimiter = ',')]
     tids: Vec<u32>,
 
-    /// Count each of these cgroups, with those below it
+    /// Measure each of these cgroups, with those below it
     #[arg(short = 'G', long = "cgroup", value_name = "CGROUPS", value_delimiter = ',')]
     cgroups: Vec<String>,
 }

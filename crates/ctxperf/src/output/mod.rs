@@ -1,6 +1,9 @@
 //! Delivering reports to a stream or a file.
 
+mod entry;
 mod file;
+mod recording;
+mod status_line;
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -12,6 +15,8 @@ use ctxperf_core::export::{Exporter, Format, note_text};
 use ctxperf_core::model::{Note, Report};
 
 use self::file::ResultFile;
+pub use self::recording::RecordingFile;
+pub use self::status_line::StatusLine;
 use crate::flags::OutputFlags;
 
 /// Prints the only report of a command that measures nothing.
@@ -100,8 +105,12 @@ impl Destination {
             Self::Stderr(_) => return true,
             Self::File(file) => file.as_fd(),
         };
-        let identity = |fd: BorrowedFd| rustix::fs::fstat(fd).map(|it| (it.st_dev, it.st_ino));
         // On a terminal the reader is a person, who wants the messages.
-        !io::IsTerminal::is_terminal(&fd) && identity(fd) == identity(io::stderr().as_fd())
+        !io::IsTerminal::is_terminal(&fd) && is_same_file(fd, io::stderr().as_fd())
     }
+}
+
+fn is_same_file(one: BorrowedFd<'_>, other: BorrowedFd<'_>) -> bool {
+    let identity = |fd| rustix::fs::fstat(fd).map(|it| (it.st_dev, it.st_ino));
+    identity(one) == identity(other)
 }

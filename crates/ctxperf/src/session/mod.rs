@@ -3,34 +3,28 @@
 mod command;
 mod housekeeping;
 mod schedule;
+mod span;
 mod watch;
 
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
 use std::process::ExitCode;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ctxperf_core::count::Measurement;
-use ctxperf_core::host::Host;
 use ctxperf_core::model::{Column, Report, Unit};
-use ctxperf_kernel::signals::{StopRequest, StopSignals};
 
-use self::command::{PausedCommand, RunningCommand};
-use self::schedule::{Due, Schedule};
+pub use self::span::{End, Limits, Span, Step};
 pub use self::watch::Task;
-use self::watch::Watch;
 use crate::failure;
 use crate::flags::{OutputFlags, RunFlags};
 use crate::output::Output;
 
-/// The output and the bounds that one or more runs share.
+/// The output and the limits that one or more runs share.
 #[derive(Debug)]
 pub struct Session {
-    flags: RunFlags,
+    limits: Limits,
     output: Output,
-    signals: StopSignals,
-    tasks: Vec<Task>,
 }
 
 /// A finished run, whose last report is not printed yet.
@@ -48,28 +42,17 @@ pub struct Run<M: Measurement> {
     stamp: Option<Stamp>,
 }
 
-/// Why a run ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum End {
-    TimeUp,
-    CommandExited,
-    TasksExited,
-    Interrupted(StopRequest),
-    OutputClosed,
-}
-
 impl Session {
     /// Opens the output and takes over the stop signals. Call it before starting any thread.
     pub fn open(output: &OutputFlags, run: &RunFlags) -> Result<Self> {
         let output = Output::open(output, !run.command.is_empty())?;
-        let signals = StopSignals::intercept().context("cannot listen for signals")?;
-        Ok(Self { flags: run.clone(), output, signals, tasks: Vec::new() })
+        Ok(Self { limits: Limits::new(run.clone())?, output })
     }
 
     /// Also ends a run when all of `tasks`, if there are any, have exited.
     #[must_use]
     pub fn until_exit_of(self, tasks: impl IntoIterator<Item = Task>) -> Self {
-        Self { tasks: tasks.into_iter().collect(), ..self }
+        Self { limits: self.limits.until_exit_of(tasks), ..self }
     }
 
     /// Measures once and prints the result. `build` gets the pid of the paused COMMAND, if any.
@@ -87,86 +70,40 @@ impl Session {
         &mut self,
         build: impl FnOnce(Option<u32>) -> Result<M>,
     ) -> Result<Run<M>> {
-        let paused = PausedCommand::fork(&self.flags.command)?;
-        housekeeping::leave_isolated_cpus(&Host::live());
-        let mut measurement = build(paused.as_ref().map(PausedCommand::pid))?;
-        let mut tasks = Watch::new(&self.tasks)?;
-        if paused.is_none() && self.flags.duration.is_none() && io::stderr().is_terminal() {
+        let mut span = self.limits.prepare()?;
+        let mut measurement = build(span.command_pid())?;
+        if span.is_open_ended() && io::stderr().is_terminal() {
             failure::say("measuring; press Ctrl-C to end");
         }
 
         let mut earlier = measurement.snapshot()?;
-        let start = Instant::now();
-        let mut command = None;
-        let end = if let Some(request) = self.signals.take() {
-            // Stopped during set-up, so COMMAND had better not start.
-            drop(paused);
-            End::Interrupted(request)
-        } else {
-            command = paused.map(PausedCommand::release).transpose()?;
-            self.follow(&mut measurement, &mut earlier, start, command.as_mut(), &mut tasks)?
-        };
-        let stamp = self.flags.interval.map(|_| Stamp::now(start));
-        let later = measurement.snapshot()?;
-
-        let status = match (command, end) {
-            (Some(command), _) => command.finish(end)?,
-            (None, End::Interrupted(request)) if !self.flags.command.is_empty() => {
-                command::status_of_signal(request.signal.as_raw())
+        let mut step = span.start()?;
+        let end = loop {
+            match step {
+                Step::Started => {}
+                Step::Maintain => measurement.maintain()?,
+                Step::Report => {
+                    let stamp = Stamp::now(&span);
+                    let later = measurement.snapshot()?;
+                    self.output.print(&stamp.add_to(measurement.report(&earlier, &later)))?;
+                    earlier = later;
+                }
+                Step::End(end) => break end,
             }
-            (None, _) => 0,
+            // COMMAND is the user's work, and goes on whether or not anyone reads about it.
+            if self.output.is_closed() && span.command_pid().is_none() {
+                break End::OutputClosed;
+            }
+            step = span.wait()?;
         };
+        let stamp = self.limits.has_intervals().then(|| Stamp::now(&span));
+        let later = measurement.snapshot()?;
+        let status = span.finish(end)?;
         Ok(Run { measurement, earlier, later, end, status, stamp })
     }
 
     pub fn print(&mut self, report: &Report) -> Result<()> {
         self.output.print(report)
-    }
-
-    /// Tends the measurement and prints its intervals, until something ends the run.
-    fn follow<M: Measurement>(
-        &mut self,
-        measurement: &mut M,
-        earlier: &mut M::Snapshot,
-        start: Instant,
-        mut command: Option<&mut RunningCommand>,
-        tasks: &mut Watch,
-    ) -> Result<End> {
-        let mut schedule = Schedule::new(self.flags.duration, self.flags.interval);
-        loop {
-            let exits = tasks.descriptors().chain(command.iter().flat_map(|it| it.descriptors()));
-            watch::wait(
-                exits.chain([self.signals.as_fd()]),
-                schedule.time_to_next(start.elapsed()),
-            )?;
-
-            if let Some(request) = self.signals.take() {
-                return Ok(End::Interrupted(request));
-            }
-            if let Some(command) = &mut command
-                && command.has_exited()?
-            {
-                return Ok(End::CommandExited);
-            }
-            if !self.tasks.is_empty() && tasks.all_exited() {
-                return Ok(End::TasksExited);
-            }
-            match schedule.take_due(start.elapsed()) {
-                Some(Due::End) => return Ok(End::TimeUp),
-                Some(Due::Report) => {
-                    let stamp = Stamp::now(start);
-                    let later = measurement.snapshot()?;
-                    self.print(&stamp.add_to(measurement.report(earlier, &later)))?;
-                    *earlier = later;
-                }
-                Some(Due::Maintenance) => measurement.maintain()?,
-                None => {}
-            }
-            // COMMAND is the user's work, and goes on whether or not anyone reads about it.
-            if self.output.is_closed() && command.is_none() {
-                return Ok(End::OutputClosed);
-            }
-        }
     }
 }
 
@@ -189,9 +126,9 @@ struct Stamp {
 }
 
 impl Stamp {
-    fn now(start: Instant) -> Self {
+    fn now(span: &Span<'_>) -> Self {
         // The formatter panics on a clock set before 1970.
-        Self { since_start: start.elapsed(), wall: SystemTime::now().max(SystemTime::UNIX_EPOCH) }
+        Self { since_start: span.elapsed(), wall: SystemTime::now().max(SystemTime::UNIX_EPOCH) }
     }
 
     fn add_to(self, mut report: Report) -> Report {

@@ -75,7 +75,7 @@ impl ContextMeasurement {
                 abi::Target::Processes
             }
             Target::Processes(pids) => {
-                targets.extend(pids.iter().map(|&pid| process_of(host, pid)));
+                targets.extend(pids.iter().map(|&pid| host.process_of(pid)));
                 hooks.push(task::FORK_HOOK);
                 abi::Target::Processes
             }
@@ -138,12 +138,6 @@ impl ContextMeasurement {
         }
         books
     }
-}
-
-/// `-p` also takes the id of any of a process's threads.
-fn process_of(host: &Host, id: u32) -> u32 {
-    let status = host.read(format!("proc/{id}/status")).unwrap_or_default();
-    status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok()).unwrap_or(id)
 }
 
 fn cgroup_id(cgroups: &[Cgroup]) -> Result<u64, StackError> {

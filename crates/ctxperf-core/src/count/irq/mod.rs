@@ -136,8 +136,10 @@ impl IrqMeasurement {
     /// Reads the sums, and returns the view of each CPU that they go with.
     fn refresh(&mut self) -> Result<Vec<CpuView>, StackError> {
         let (sums, views) = sums::read(&mut self.stack, &self.latest, self.options.by_cause)?;
-        self.names
-            .learn(self.stack.probes(), sums.keys().flat_map(|key| [key.handler, key.cause]))?;
+        self.names.learn(
+            self.stack.probes().names(),
+            sums.keys().flat_map(|key| [key.handler, key.cause]),
+        )?;
         (self.latest, self.refreshed) = (Rc::new(sums), Instant::now());
         Ok(views)
     }

@@ -106,7 +106,7 @@ impl StallLog {
             return Ok(false);
         }
         let handlers = || parts_of(stall).iter().map(|part| part.handler);
-        names.learn(probes, handlers())?;
+        names.learn(probes.names(), handlers())?;
         Ok(handlers()
             .filter_map(|actor| names.handler(&actor))
             .any(|handler| selector.matches(&handler)))

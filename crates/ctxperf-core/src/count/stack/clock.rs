@@ -13,7 +13,7 @@ pub struct KernelClock {
 }
 
 impl KernelClock {
-    pub(super) fn new(host: &Host) -> Self {
+    pub(crate) fn new(host: &Host) -> Self {
         let offsets = host.read("proc/self/timens_offsets").unwrap_or_default();
         Self { namespace_offset_ns: offsets.lines().find_map(monotonic_offset).unwrap_or(0) }
     }

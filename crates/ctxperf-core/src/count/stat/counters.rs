@@ -13,9 +13,7 @@ use crate::count::hotplug::{self, Spell};
 use crate::count::{Cgroup, Target};
 use crate::event::{Coverage, Encoding, EventError, EventList, Start};
 use crate::host::Host;
-
-/// How often to start over when a process gains threads while it is being attached to.
-const ATTACH_ATTEMPTS: usize = 3;
+use crate::model::Note;
 
 /// A place where events are opened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,7 +64,7 @@ pub(super) struct Counters {
     /// The spell in which each CPU's counters were opened. They die with it.
     spells: BTreeMap<u32, Spell>,
     hotplugs: BTreeMap<u32, u64>,
-    pub may_miss_threads: bool,
+    pub missed_threads: Option<Note>,
 }
 
 impl Counters {
@@ -90,7 +88,8 @@ impl Counters {
             }
         } else {
             reserve(events, target.threads(host)?.into_iter().map(Site::Thread).chain(shared()))?;
-            counters.attach(host, events, target)?;
+            counters.missed_threads =
+                target.attach(host, |threads| counters.attach(threads, events, target.start()))?;
         }
         for site in shared() {
             counters.open_site(site, events, Start::default())?;
@@ -98,31 +97,18 @@ impl Counters {
         Ok(counters)
     }
 
-    /// A thread that starts meanwhile may or may not have inherited its creator's counters, and
-    /// nothing tells which. Opening more for it could count it twice, so start over.
     fn attach(
         &mut self,
-        host: &Host,
+        threads: &BTreeSet<u32>,
         events: &EventList,
-        target: &Target,
+        start: Start,
     ) -> Result<(), StatError> {
-        let start = Start {
-            on_exec: matches!(target, Target::Command(_)),
-            inherit: !matches!(target, Target::Threads(_)),
-        };
-        for _ in 0..ATTACH_ATTEMPTS {
-            self.by_site.clear();
-            let threads = target.threads(host)?;
-            reserve(events, threads.iter().copied().map(Site::Thread))?;
-            for &tid in &threads {
-                match self.open_site(Site::Thread(tid), events, start) {
-                    Err(StatError::Event(EventError::Refused(it))) if it.is_task_gone() => {}
-                    result => result?,
-                }
-            }
-            self.may_miss_threads = !target.threads(host)?.is_subset(&threads);
-            if !self.may_miss_threads {
-                break;
+        self.by_site.clear();
+        reserve(events, threads.iter().copied().map(Site::Thread))?;
+        for &tid in threads {
+            match self.open_site(Site::Thread(tid), events, start) {
+                Err(StatError::Event(EventError::Refused(it))) if it.is_task_gone() => {}
+                result => result?,
             }
         }
         Ok(())

@@ -123,6 +123,7 @@ fn standing_notes(
 ) -> Result<Vec<Note>, StatError> {
     let Request { events, target, .. } = request;
     let mut notes = events.notes().to_vec();
+    notes.extend(counters.missed_threads.clone());
     let mut note = |code, message: String| notes.push(Note::new(code, message));
 
     for event in events.events() {
@@ -147,10 +148,6 @@ fn standing_notes(
         if !offline.is_empty() {
             note("cpu_offline", format!("{} started offline", Cpus::Only(offline)));
         }
-    }
-    if counters.may_miss_threads {
-        let message = "threads kept starting while counters were attached, so some may be missed";
-        note("threads_missed", message.to_owned());
     }
 
     let isolated = host.isolated_cpus();

@@ -7,7 +7,7 @@ mod wrap;
 
 use self::grid::{Align, Strip};
 use super::printable;
-use crate::model::{Cell, Column, Layout, Note, Report, Table, Unit};
+use crate::model::{Cell, Column, Layout, Log, Note, Report, Table, Unit};
 
 /// The width that text keeps to, as far as whole names allow.
 const LINE_WIDTH: usize = 100;
@@ -19,7 +19,8 @@ pub(super) fn render(report: &Report) -> String {
         Layout::Transposed => transposed(&report.table),
     });
     blocks.extend(chart::charts(&report.table));
-    for log in &report.logs {
+    let is_for_people = |log: &&Log| log.table.columns.iter().any(|it| it.heading.is_some());
+    for log in report.logs.iter().filter(is_for_people) {
         blocks.push(format!("{}\n{}", printable(&log.title), upright(&log.table)));
         blocks.extend(chart::charts(&log.table));
     }

@@ -1,7 +1,7 @@
 //! One value, as people read it.
 
 use crate::export::printable;
-use crate::model::{Cell, Table, Unit, duration_text, grouped};
+use crate::model::{Cell, Table, Unit, duration_text, grouped, size_text};
 
 pub(super) fn text(cell: &Cell, unit: &Unit) -> String {
     match (cell, unit) {
@@ -14,6 +14,7 @@ pub(super) fn text(cell: &Cell, unit: &Unit) -> String {
         (Cell::Int(number), Unit::Label | Unit::Prose) => number.to_string(),
         (Cell::Int(number), Unit::Count) => grouped(&number.to_string()),
         (Cell::Int(number), Unit::Nanoseconds) => duration_text(*number),
+        (Cell::Int(number), Unit::Bytes) => size_text(*number),
         (Cell::Int(number), Unit::Named(name)) => named(&grouped(&number.to_string()), name),
         (Cell::Int(number), Unit::Share | Unit::Ratio) => real(*number as f64, unit),
         (Cell::Float(number), _) => real(*number, unit),
@@ -28,6 +29,7 @@ fn real(number: f64, unit: &Unit) -> String {
             let sign = if number <= -0.5 { "-" } else { "" };
             format!("{sign}{}", duration_text(number.abs().round() as u64))
         }
+        Unit::Bytes => size_text(number.round() as u64),
         Unit::Share => format!("{}%", hundredths(number * 100.0)),
         Unit::Count if number.abs() >= 100.0 || number.fract() == 0.0 => {
             grouped(&format!("{number:.0}"))

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result};
 use ctxperf_core::event::{EventList, Guests, PerCpuEvents};
 use ctxperf_core::host::Host;
-use ctxperf_kernel::perf_event::{Attr, PerfEvent, Scope, abi};
+use ctxperf_kernel::perf_event::{Attr, PerfEvent, Scope};
 use ctxperf_kernel::tracefs::Tracefs;
 use rustix::io::Errno;
 
@@ -60,7 +60,7 @@ pub fn cgroups(host: &Host) -> Finding {
         (Ok(directory), Ok(cpu)) => (directory, cpu),
         _ => return Finding::missing(format!("{root} cannot be opened"), "run as root"),
     };
-    match PerfEvent::open(&nothing(), Scope::Cgroup(directory.as_fd(), cpu), None) {
+    match PerfEvent::open(&Attr::dummy(), Scope::Cgroup(directory.as_fd(), cpu), None) {
         Ok(_) => Finding::works(format!("`stat -G` can count those in {root}")),
         Err(Errno::ACCESS | Errno::PERM) => Finding::missing(
             "`stat -G` needs permission to count whole CPUs",
@@ -81,7 +81,7 @@ pub fn count_on_a_cpu(host: &Host, event: &str) -> Result<()> {
 }
 
 pub fn can_count_own_thread(mode: Mode) -> bool {
-    let mut attr = nothing();
+    let mut attr = Attr::dummy();
     attr.exclude.kernel = mode == Mode::User;
     PerfEvent::open(&attr, Scope::Thread(std::process::id()), None).is_ok()
 }
@@ -102,11 +102,6 @@ fn event(host: &Host, event: &str, least: Mode) -> Finding {
         }
         Err(error) => Finding::refused(error),
     }
-}
-
-/// An event that every kernel has, and that counts nothing.
-fn nothing() -> Attr {
-    Attr::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_DUMMY.into())
 }
 
 /// Opening an event interrupts its CPU, which an isolated one should be spared.

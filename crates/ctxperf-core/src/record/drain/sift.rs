@@ -1,0 +1,223 @@
+//! What becomes of each record on its way from a ring to the file.
+//!
+//! The kernel has an id for each event on each CPU and thread, and a CPU that returns brings new
+//! ones. The file has one for each stream, so every record gets that in place of the kernel's.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::Sender;
+
+use ctxperf_data::record::{self, Header, SampleStart, field, kind, misc, set_field};
+use ctxperf_data::synthetic::Mapping;
+
+use crate::record::contexts::{ContextTracker, Verdict};
+use crate::record::describe::MappedFile;
+use crate::record::plan::Stream;
+use crate::record::ring::{Channel, Label, Role};
+
+const WORD: usize = size_of::<u64>();
+
+/// What was seen of one stream.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Tally {
+    pub kept: u64,
+    /// Those of them that were taken in a guest.
+    pub in_guests: u64,
+    /// Left out by `--irq`.
+    pub filtered: u64,
+    /// Those of them whose context was unknown.
+    pub unplaced: u64,
+    /// Samples that stand for more events than one, if the stream's say how many.
+    pub heavy: u64,
+    pub throttles: u64,
+    /// Samples that the PMU's driver told of dropping, before they reached a ring.
+    pub dropped: u64,
+}
+
+/// What was seen on one channel.
+#[derive(Debug, Clone)]
+pub(crate) struct Seen {
+    pub role: Role,
+    /// By stream.
+    pub tallies: Vec<Tally>,
+    /// What the kernel's `LOST` records told of.
+    pub told_lost: u64,
+    /// Whether those records are in the file.
+    pub wrote_lost: bool,
+    /// Samples with the id of no event of ours, which are left out.
+    pub strays: u64,
+    /// The times of the first sample kept and the last.
+    pub span: Option<(u64, u64)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Sifter {
+    channel: Arc<Channel>,
+    streams: Arc<[Stream]>,
+    labels: Vec<(u64, Label)>,
+    contexts: Option<ContextTracker>,
+    known_files: HashSet<[u64; 4]>,
+    new_files: Sender<MappedFile>,
+    seen: Seen,
+}
+
+impl Sifter {
+    pub(crate) fn new(
+        channel: Arc<Channel>,
+        streams: Arc<[Stream]>,
+        contexts: Option<ContextTracker>,
+        new_files: Sender<MappedFile>,
+    ) -> Self {
+        let seen = Seen {
+            role: channel.role,
+            tallies: vec![Tally::default(); streams.len()],
+            told_lost: 0,
+            // Elsewhere they count records that are no samples.
+            wrote_lost: channel.role == Role::Samples && contexts.is_none(),
+            strays: 0,
+            span: None,
+        };
+        Self {
+            channel,
+            streams,
+            labels: Vec::new(),
+            contexts,
+            known_files: HashSet::new(),
+            new_files,
+            seen,
+        }
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, header: Header, record: &[u8], out: &mut Vec<u8>) {
+        if header.kind == kind::SAMPLE {
+            self.take_sample(header, record, out);
+        } else {
+            self.take_other(header, record, out);
+        }
+    }
+
+    #[inline]
+    fn take_sample(&mut self, header: Header, record: &[u8], out: &mut Vec<u8>) {
+        let start = SampleStart::read(record).unwrap_or_default();
+        let (time, label) = (start.origin.time, self.label(start.id));
+        let position = match (label, &mut self.contexts) {
+            (Some(Label::Stream(position)), _) => position,
+            (Some(Label::Changes), Some(contexts)) => return contexts.follow(time, record, out),
+            _ => return self.seen.strays += 1,
+        };
+        let (stream, tally) = (&self.streams[position], &mut self.seen.tallies[position]);
+        tally.heavy += u64::from(field::<u64>(record, SampleStart::END) != Some(1));
+        match self.contexts.as_ref().map_or(Verdict::Keep, |it| it.judge(&stream.facility)) {
+            Verdict::Keep => {}
+            verdict => {
+                tally.unplaced += u64::from(verdict == Verdict::Unknown);
+                return tally.filtered += 1;
+            }
+        }
+        tally.kept += 1;
+        tally.in_guests += u64::from(header.is_in_guest());
+        let (first, last) = self.seen.span.unwrap_or((time, time));
+        self.seen.span = Some((first.min(time), last.max(time)));
+        set_field(appended(out, record), Header::BYTES, Stream::id_at(position));
+    }
+
+    fn take_other(&mut self, mut header: Header, record: &[u8], out: &mut Vec<u8>) {
+        let trailer_id = record.len().saturating_sub(WORD);
+        let position = match field(record, trailer_id).map(|id| (self.seen.role, id)) {
+            Some((Role::Samples, id)) if let Some(Label::Stream(position)) = self.label(id) => {
+                position
+            }
+            _ => 0,
+        };
+        let tally = &mut self.seen.tallies[position];
+        let mut inner_id = None;
+        match header.kind {
+            kind::LOST => {
+                self.seen.told_lost += lost_count(record);
+                if let Some(contexts) = &mut self.contexts {
+                    contexts.lose_track(record::time_of(record).unwrap_or_default());
+                }
+                if !self.seen.wrote_lost {
+                    return;
+                }
+                inner_id = Some(Header::BYTES);
+            }
+            kind::THROTTLE | kind::UNTHROTTLE => {
+                tally.throttles += u64::from(header.kind == kind::THROTTLE);
+                inner_id = Some(Header::BYTES + WORD);
+            }
+            kind::LOST_SAMPLES => tally.dropped += field(record, Header::BYTES).unwrap_or(0u64),
+            kind::MMAP2 => {
+                // The kernel leaves this set after writing to another profiler that asked for it.
+                header.misc &= !misc::MMAP_BUILD_ID;
+                self.notice_mapping(record);
+            }
+            _ => {}
+        }
+        let copy = appended(out, record);
+        set_field(copy, 0, header);
+        for offset in inner_id.into_iter().chain([trailer_id]) {
+            set_field(copy, offset, Stream::id_at(position));
+        }
+    }
+
+    #[inline]
+    fn label(&mut self, id: u64) -> Option<Label> {
+        let find = |labels: &[(u64, Label)]| {
+            labels.binary_search_by_key(&id, |&(id, _)| id).ok().map(|place| labels[place].1)
+        };
+        find(&self.labels).or_else(|| {
+            self.labels = self.channel.labels();
+            find(&self.labels)
+        })
+    }
+
+    fn notice_mapping(&mut self, record: &[u8]) {
+        if let Some((it, path)) = Mapping::read(record)
+            && let Some(file) = MappedFile::of(&it, path)
+            && self.known_files.insert([it.major.into(), it.minor.into(), it.inode, it.generation])
+        {
+            let _ = self.new_files.send(file);
+        }
+    }
+
+    /// Adds what it has held back to `out`, and updates the channel's gauges.
+    pub(super) fn publish(&mut self, out: &mut Vec<u8>) {
+        self.contexts.iter_mut().for_each(|contexts| contexts.flush(out));
+        let gauges = &self.channel.gauges;
+        gauges.samples.store(self.seen.tallies.iter().map(|it| it.kept).sum(), Ordering::Relaxed);
+        gauges.lost.store(self.seen.told_lost, Ordering::Relaxed);
+    }
+
+    pub(super) fn finish(self) -> Seen {
+        self.seen
+    }
+}
+
+/// How many records a `LOST` record tells of.
+pub(super) fn lost_count(record: &[u8]) -> u64 {
+    field(record, Header::BYTES + WORD).unwrap_or(0)
+}
+
+#[inline]
+fn appended<'a>(out: &'a mut Vec<u8>, record: &[u8]) -> &'a mut [u8] {
+    let start = out.len();
+    out.extend_from_slice(record);
+    &mut out[start..]
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        tallies.fold(Self::default(), |sum, tally| Self {
+            kept: sum.kept + tally.kept,
+            in_guests: sum.in_guests + tally.in_guests,
+            filtered: sum.filtered + tally.filtered,
+            unplaced: sum.unplaced + tally.unplaced,
+            heavy: sum.heavy + tally.heavy,
+            throttles: sum.throttles + tally.throttles,
+            dropped: sum.dropped + tally.dropped,
+        })
+    }
+}

@@ -1,0 +1,255 @@
+//! The books of a finished recording: for each stream, what was kept, filtered and lost.
+
+use std::collections::BTreeSet;
+
+use ctxperf_data::record::{Origin, Trailer};
+use ctxperf_data::synthetic::Synthesizer;
+use ctxperf_kernel::perf_event::{Rate, Reading};
+
+use super::RecordError;
+use super::drain::{Seen, Tally};
+use super::facility::Facility;
+use super::plan::Stream;
+use super::ring::{Label, Role};
+use super::sources::Source;
+
+/// How many samples were lost.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Loss {
+    Exactly(u64),
+    AtLeast(u64),
+    Unknown,
+}
+
+/// What the kernel says of a stream's events, all together.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Readout {
+    pub reading: Reading,
+    /// How long they would have run if they never took turns.
+    pub due_ns: u64,
+    /// Records that found no room, if the kernel counts them.
+    pub lost: Option<u64>,
+    /// Whether it gave up on a pinned one.
+    pub has_failed: bool,
+}
+
+/// The books of one stream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Account {
+    pub tally: Tally,
+    pub readout: Readout,
+    /// What full rings cost it.
+    pub overflow: Loss,
+    /// Events that should each have been a sample, and for which the kernel took none.
+    pub unsampled: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Ledger {
+    /// By stream.
+    pub accounts: Vec<Account>,
+    /// What full rings cost all streams, which can be known where their shares are not.
+    pub overflow: Loss,
+    /// At least so many records of tasks and mappings were lost.
+    pub lost_task_records: u64,
+    /// The same for changes of context, where the kernel counts them.
+    pub lost_changes: u64,
+    /// What the kernel's `LOST` records among the samples told of.
+    pub told_lost: u64,
+    pub strays: u64,
+    /// The times of the first sample and the last.
+    pub span: Option<(u64, u64)>,
+    /// What `LOST` records in the file tell of.
+    written_lost: u64,
+}
+
+impl Ledger {
+    /// Reads the events, which must be off, and balances them with what the readers have seen.
+    pub(super) fn close(
+        streams: &[Stream],
+        sources: &[Source],
+        seen: &[Seen],
+    ) -> Result<Self, RecordError> {
+        let mut readouts = vec![Readout::default(); streams.len()];
+        let (mut tasks, mut changes) = (Readout::default(), Readout::default());
+        let mut threads = BTreeSet::new();
+        for source in sources {
+            let readout = match source.label {
+                Some(Label::Stream(position)) => &mut readouts[position],
+                Some(Label::Changes) => &mut changes,
+                None => &mut tasks,
+            };
+            match source.event.read_with_loss().map_err(RecordError::during("read an event"))? {
+                Some((reading, lost)) => {
+                    readout.reading = readout.reading + reading;
+                    // A thread's events on all CPUs are enabled for the same time, which counts once.
+                    let is_new =
+                        source.thread.is_none_or(|tid| threads.insert((tid, source.stream())));
+                    readout.due_ns += if is_new { reading.enabled_ns } else { 0 };
+                    readout.lost = lost.map(|lost| lost + readout.lost.unwrap_or(0));
+                }
+                None => readout.has_failed = true,
+            }
+        }
+        let mut ledger = Self::balance(streams, &readouts, seen);
+        ledger.lost_task_records = ledger.lost_task_records.max(tasks.lost.unwrap_or(0));
+        ledger.lost_changes = changes.lost.unwrap_or(0);
+        Ok(ledger)
+    }
+
+    fn balance(streams: &[Stream], readouts: &[Readout], seen: &[Seen]) -> Self {
+        let told = |wanted: &dyn Fn(&Seen) -> bool| -> u64 {
+            seen.iter().filter(|seen| wanted(seen)).map(|seen| seen.told_lost).sum()
+        };
+        let (told_lost, written_lost) =
+            (told(&|it| it.role == Role::Samples), told(&|it| it.wrote_lost));
+        // A `LOST` record counts all that shares its ring, and names whichever event writes next.
+        let by_records = match (told_lost, written_lost) {
+            (1.., 0) => Loss::Unknown,
+            _ => Loss::AtLeast(written_lost),
+        };
+        let share = if streams.len() == 1 || told_lost == 0 { by_records } else { Loss::Unknown };
+
+        let account = |(position, (stream, &readout)): (usize, (&Stream, &Readout))| {
+            let tally: Tally = seen.iter().map(|seen| seen.tallies[position]).sum();
+            let missing = missing_events(stream, tally, readout);
+            let (overflow, unsampled) = match (readout.lost, missing) {
+                (Some(lost), _) if readout.has_failed => (Loss::AtLeast(lost), 0),
+                (Some(lost), _) => (Loss::Exactly(lost), missing.unwrap_or(0).saturating_sub(lost)),
+                (None, Some(missing)) => (Loss::Exactly(missing), 0),
+                (None, None) => (share, 0),
+            };
+            Account { tally, readout, overflow, unsampled }
+        };
+        let accounts: Vec<_> = streams.iter().zip(readouts).enumerate().map(account).collect();
+        let overflow = match accounts.iter().map(|account| account.overflow).sum() {
+            Loss::Unknown => by_records,
+            sum => sum,
+        };
+        let spans = seen.iter().filter_map(|seen| seen.span);
+        Self {
+            accounts,
+            overflow,
+            lost_task_records: told(&|it| it.role == Role::Tasks),
+            lost_changes: 0,
+            told_lost,
+            strays: seen.iter().map(|seen| seen.strays).sum(),
+            span: spans.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1))),
+            written_lost,
+        }
+    }
+
+    /// The records that make the file's sums the same as ours, whichever kind a reader adds up.
+    pub(super) fn closing_records(&self, time: u64, cpu: u32) -> Vec<u8> {
+        let origin = Origin { time, cpu, ..Origin::default() };
+        let trailer = |position| Trailer { origin, id: Stream::id_at(position) };
+        let mut out = Vec::new();
+        if let untold @ 1.. = self.overflow.count().unwrap_or(0).saturating_sub(self.written_lost) {
+            Synthesizer::new(&mut out, trailer(0)).lost(untold);
+        }
+        for (position, account) in self.accounts.iter().enumerate() {
+            if let Some(count @ 1..) = account.overflow.count() {
+                Synthesizer::new(&mut out, trailer(position)).lost_samples(count);
+            }
+        }
+        out
+    }
+}
+
+/// The events that gave us no sample, if each should have given one and they can be told from
+/// the count. Some tracepoints add a weight to that, such as a time.
+fn missing_events(stream: &Stream, tally: Tally, readout: Readout) -> Option<u64> {
+    let arrived = tally.kept + tally.filtered;
+    let counts_samples = stream.facility == Facility::Inline
+        && stream.records().rate == Some(Rate::Period(1))
+        && !readout.has_failed
+        && tally.heavy == 0
+        && (arrived > 0 || readout.reading.value == 0);
+    readout.reading.value.checked_sub(arrived).filter(|_| counts_samples)
+}
+
+impl Account {
+    /// The share of its time for which it had a counter, if it had to take turns.
+    pub(super) fn multiplexed_share(&self) -> Option<f64> {
+        let Readout { reading, due_ns, .. } = self.readout;
+        Some(reading.running_ns as f64 / due_ns as f64).filter(|share| *share < 0.99)
+    }
+
+    /// All that it lost.
+    pub(super) fn loss(&self, stream: &Stream) -> Loss {
+        match stream.facility.keeps_own_buffer() {
+            true => Loss::Unknown,
+            false => [self.overflow, Loss::Exactly(self.tally.dropped)].into_iter().sum(),
+        }
+    }
+}
+
+impl Loss {
+    pub(super) fn count(self) -> Option<u64> {
+        match self {
+            Self::Exactly(count) | Self::AtLeast(count) => Some(count),
+            Self::Unknown => None,
+        }
+    }
+}
+
+impl std::iter::Sum for Loss {
+    fn sum<I: Iterator<Item = Self>>(losses: I) -> Self {
+        losses.fold(Self::Exactly(0), |sum, loss| {
+            match (sum, loss, sum.count().zip(loss.count())) {
+                (_, _, None) => Self::Unknown,
+                (Self::Exactly(_), Self::Exactly(_), Some((sum, more))) => {
+                    Self::Exactly(sum + more)
+                }
+                (_, _, Some((sum, more))) => Self::AtLeast(sum + more),
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ctxperf_kernel::perf_event::{Attr, Records};
+
+    use super::*;
+
+    /// Streams of these periods have each kept 70 samples of 100 events, and the ring told of 20.
+    fn losses(periods: &[u64], counted_lost: Option<u64>, wrote_lost: bool) -> (Vec<Loss>, Loss) {
+        let stream = |&period: &u64| {
+            let records = Some(Records { rate: Some(Rate::Period(period)), ..Records::default() });
+            let attr = Attr { records, ..Attr::default() };
+            Stream { event: 0, name: String::new(), attr, facility: Facility::Inline }
+        };
+        let streams: Vec<_> = periods.iter().map(stream).collect();
+        let reading = Reading { value: 100, ..Reading::default() };
+        let readouts =
+            vec![Readout { reading, lost: counted_lost, ..Readout::default() }; streams.len()];
+        let seen = Seen {
+            role: Role::Samples,
+            tallies: vec![Tally { kept: 70, ..Tally::default() }; streams.len()],
+            told_lost: 20,
+            wrote_lost,
+            strays: 0,
+            span: None,
+        };
+        let ledger = Ledger::balance(&streams, &readouts, &[seen]);
+        (ledger.accounts.iter().map(|account| account.overflow).collect(), ledger.overflow)
+    }
+
+    #[test]
+    fn the_kernels_count_replaces_its_records_and_is_never_added_to_them() {
+        assert_eq!(
+            losses(&[1, 9], Some(25), true),
+            (vec![Loss::Exactly(25); 2], Loss::Exactly(50))
+        );
+    }
+
+    #[test]
+    fn without_it_only_events_that_are_all_sampled_have_an_exact_loss() {
+        use Loss::{AtLeast, Exactly, Unknown};
+        assert_eq!(losses(&[1], None, true), (vec![Exactly(30)], Exactly(30)));
+        assert_eq!(losses(&[9], None, true), (vec![AtLeast(20)], AtLeast(20)));
+        assert_eq!(losses(&[1, 9], None, true), (vec![Exactly(30), Unknown], AtLeast(20)));
+        assert_eq!(losses(&[9], None, false), (vec![Unknown], Unknown));
+    }
+}

@@ -1,0 +1,28 @@
+//! Sampling into perf.data: events -> rings -> readers -> a bounded queue -> the file.
+
+mod caveats;
+mod contexts;
+mod delivery;
+mod describe;
+mod drain;
+mod error;
+mod facility;
+mod ledger;
+mod options;
+mod pipeline;
+mod plan;
+mod priority;
+mod queue;
+mod recorder;
+mod ring;
+mod rounds;
+mod sources;
+mod summary;
+mod threads;
+
+pub use error::RecordError;
+pub use options::Options;
+pub use plan::Plan;
+pub use recorder::{Progress, Recorder};
+pub use ring::{Bounds, BoundsError};
+use threads::{Waiter, joined, locked};

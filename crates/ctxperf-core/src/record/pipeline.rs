@@ -1,0 +1,147 @@
+//! The rings, and the threads that serve them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use super::contexts::Contexts;
+use super::describe::BuildIds;
+use super::drain::{Mailbox, Order, Outcome, Reader, Sifter, Tap};
+use super::plan::Stream;
+use super::priority::Priority;
+use super::queue::Queue;
+use super::ring::{Channel, Grower, Role, Sizing};
+use super::{RecordError, Waiter};
+
+/// One reader keeps up with this many CPUs at their busiest, as it only copies.
+const CPUS_PER_READER: usize = 16;
+
+/// Where a ring is, and what it is for.
+pub(super) type Key = (u32, Role);
+
+#[derive(Debug)]
+pub(super) struct Pipeline {
+    channels: BTreeMap<Key, Arc<Channel>>,
+    pub sizing: Sizing,
+    streams: Arc<[Stream]>,
+    readers: Vec<Reader>,
+    grower: Grower,
+    pub build_ids: BuildIds,
+}
+
+/// A pipeline whose rings are empty for good.
+#[derive(Debug)]
+pub(super) struct Drained {
+    pub channels: Vec<Arc<Channel>>,
+    pub outcomes: Vec<Outcome>,
+    pub build_ids: BuildIds,
+}
+
+impl Pipeline {
+    /// Starts the threads. There are no rings yet.
+    pub(super) fn start(
+        streams: Arc<[Stream]>,
+        sizing: Sizing,
+        readers: usize,
+        queue: &Arc<Queue>,
+        build_ids: BuildIds,
+        priority: Priority,
+    ) -> io::Result<Self> {
+        let grower = Grower::start(priority)?;
+        let reader = |number| {
+            Reader::start(
+                number,
+                Arc::new(Mailbox::new()?),
+                Arc::clone(queue),
+                grower.jobs(),
+                priority,
+            )
+        };
+        let readers = (0..readers).map(reader).collect::<io::Result<_>>()?;
+        Ok(Self { channels: BTreeMap::new(), sizing, streams, readers, grower, build_ids })
+    }
+
+    /// How many readers to have for `cpus` CPUs, if the user has not said.
+    pub(super) fn readers_for(cpus: usize) -> usize {
+        cpus.div_ceil(CPUS_PER_READER).max(1)
+    }
+
+    pub(super) fn readers(&self) -> usize {
+        self.readers.len()
+    }
+
+    pub(super) fn channels(&self) -> impl Iterator<Item = &Arc<Channel>> {
+        self.channels.values()
+    }
+
+    /// The channel that [`Self::add_channels`] made for `key`.
+    pub(super) fn channel(&self, key: Key) -> &Channel {
+        &self.channels[&key]
+    }
+
+    /// Makes those that are missing. If they do not all fit in memory, they all start smaller.
+    pub(super) fn add_channels(
+        &mut self,
+        keys: impl IntoIterator<Item = Key>,
+        contexts: Option<&Contexts>,
+    ) -> Result<(), RecordError> {
+        let mut keys: Vec<Key> =
+            keys.into_iter().filter(|it| !self.channels.contains_key(it)).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        let opened = loop {
+            let open = |&(cpu, role): &Key| {
+                let reader = &self.readers[self.reader_of(cpu, &keys)];
+                Channel::open(cpu, role, self.sizing.of(role), Arc::clone(&reader.mailbox))
+            };
+            match keys.iter().map(open).collect::<io::Result<Vec<_>>>() {
+                Ok(opened) => break opened,
+                Err(error) if is_want_of_memory(&error) && self.sizing.shrink() => {}
+                Err(error) if is_want_of_memory(&error) => return Err(RecordError::NoLockedMemory),
+                Err(cause) => return Err(RecordError::System { doing: "make a ring", cause }),
+            }
+        };
+        for (channel, ring) in opened {
+            let contexts = contexts.filter(|_| channel.role == Role::Samples);
+            let tracker = contexts.map(|contexts| contexts.tracker(channel.cpu));
+            let (streams, files) = (Arc::clone(&self.streams), self.build_ids.files());
+            let sifter = Sifter::new(Arc::clone(&channel), streams, tracker, files);
+            channel.post(Order::Watch(Box::new(Tap::new(Arc::clone(&channel), ring, sifter))));
+            self.channels.insert(channel.key(), channel);
+        }
+        Ok(())
+    }
+
+    /// Deals the sampled CPUs out in turn, whatever their numbers.
+    fn reader_of(&self, cpu: u32, new: &[Key]) -> usize {
+        let sampled = self.channels.keys().chain(new).filter(|key| key.1 == Role::Samples);
+        sampled.filter(|key| key.0 < cpu).count() % self.readers.len()
+    }
+
+    /// Lets no ring grow any more, which also ends the kernel's waits for those that do.
+    pub(super) fn stop_growing(&self) {
+        self.channels().for_each(|channel| channel.stop_growing());
+    }
+
+    /// Reads all that is left. The events must be off.
+    pub(super) fn drain(self, waiter: &mut Waiter<'_>) -> Result<Drained, RecordError> {
+        // An event can be turned off between a software event's count and its sample.
+        if let Some(channel) = self.channels().next() {
+            channel.await_writers().map_err(RecordError::during("wait for the last samples"))?;
+        }
+        self.readers.iter().for_each(|reader| reader.mailbox.post(Order::End));
+        waiter.until(|| Ok(self.readers.iter().all(Reader::is_done)))?;
+        let outcomes = self.readers.into_iter().map(Reader::outcome).collect();
+        self.grower.finish();
+        Ok(Drained {
+            channels: self.channels.into_values().collect(),
+            outcomes,
+            build_ids: self.build_ids,
+        })
+    }
+}
+
+fn is_want_of_memory(error: &io::Error) -> bool {
+    use rustix::io::Errno;
+    matches!(Errno::from_io_error(error), Some(Errno::PERM | Errno::NOMEM))
+}

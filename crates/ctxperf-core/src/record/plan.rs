@@ -1,0 +1,229 @@
+//! From events and flags to what each event samples, and how often. It opens nothing.
+
+use ctxperf_kernel::perf_event::{Attr, CallGraph, Rate, Records, Tracking, abi};
+
+use super::Options;
+use super::facility::Facility;
+use crate::event::{Encoding, Event, EventError, EventList, Guests, Refusal};
+use crate::host::Host;
+use crate::model::{CpuSet, Note, Report, grouped};
+
+const DEFAULT_FREQUENCY: u64 = 4000;
+
+/// The kernel's timer for clock events fires no more often, whatever their period says.
+const LEAST_CLOCK_PERIOD_NS: u64 = 10_000;
+
+/// What a recording samples.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub(super) host: Host,
+    pub(super) events: EventList,
+    pub(super) options: Options,
+    /// Whether the kernel counts each event's loss.
+    pub(super) counts_loss: bool,
+    notes: Vec<Note>,
+    /// Nobody asked for the event, and the clock may take its place.
+    may_use_clock: bool,
+}
+
+/// One event on one PMU: what a file calls an event.
+#[derive(Debug, Clone)]
+pub(super) struct Stream {
+    /// The position of its event in the list.
+    pub event: usize,
+    pub name: String,
+    pub attr: Attr,
+    pub facility: Facility,
+}
+
+impl Plan {
+    /// Plans to sample `events`, or without any, cycles where there is a PMU and else the clock.
+    pub fn new(
+        host: &Host,
+        events: &[String],
+        guests: Guests,
+        options: Options,
+    ) -> Result<Self, EventError> {
+        if !events.is_empty() {
+            return Self::of(host, EventList::resolve(host, events, guests)?, options);
+        }
+        if let Some(cause) = EventList::why_no_pmu(host)? {
+            return Self::of_clock(host, options, cause);
+        }
+        match Self::of(host, EventList::resolve(host, &["cycles"], guests)?, options.clone()) {
+            Ok(plan) => Ok(Self { may_use_clock: true, ..plan }),
+            Err(error) => Self::of_clock(host, options, &error.to_string()),
+        }
+    }
+
+    /// The events.
+    pub fn events(&self) -> &EventList {
+        &self.events
+    }
+
+    /// Describes what would be opened on `cpus`.
+    pub fn dry_run(&self, cpus: &CpuSet) -> Report {
+        Report { notes: self.notes(), ..self.events.dry_run(Some(cpus)) }
+    }
+
+    fn of_clock(host: &Host, options: Options, why: &str) -> Result<Self, EventError> {
+        let events = EventList::resolve(host, &["cpu-clock"], Guests::Protect)?;
+        let mut plan = Self::of(host, events, options)?;
+        let cause = why.split_once("; ").map_or(why, |(cause, _cure)| cause);
+        let message = format!("sampling cpu-clock in place of cycles: {cause}");
+        plan.notes.insert(0, Note::new("clock_for_cycles", message));
+        Ok(plan)
+    }
+
+    fn of(host: &Host, events: EventList, options: Options) -> Result<Self, EventError> {
+        let counts_loss = !host.is_live() || super::sources::kernel_counts_loss();
+        let mut notes = Vec::new();
+        let events = events.sampled(|event, encoding| {
+            let facility = Facility::of(host, event, encoding);
+            facility.admit(event, &options)?;
+            let rate =
+                limited_rate(host, event, wanted_rate(event, encoding, &options), &mut notes);
+            Ok(Records {
+                rate: Some(facility.adjust_rate(event, rate, &mut notes)?),
+                with_period: matches!(rate, Rate::Frequency(_) | Rate::Period(1))
+                    || !encoding.is_software(),
+                call_graph: options.call_graph,
+                with_raw_data: encoding.attr.kind == abi::PERF_TYPE_TRACEPOINT,
+                counts_loss,
+                ..Records::default()
+            })
+        })?;
+        notes.dedup();
+        Ok(Self { host: host.clone(), events, options, counts_loss, notes, may_use_clock: false })
+    }
+
+    /// Changes the plan so that `refusal` will not recur, or fails with it.
+    pub(super) fn give_way(&mut self, refusal: Refusal) -> Result<(), EventError> {
+        match self.events.give_way(refusal) {
+            Err(error) if self.may_use_clock => {
+                *self = Self::of_clock(&self.host, self.options.clone(), &error.to_string())?;
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    pub(super) fn notes(&self) -> Vec<Note> {
+        [&self.notes, self.events.notes()].concat()
+    }
+
+    /// Whether any event samples the kernel.
+    pub(super) fn sees_kernel(&self) -> bool {
+        let mut encodings = self.events.events().iter().flat_map(|event| &event.encodings);
+        encodings.any(|encoding| !encoding.attr.exclude.kernel)
+    }
+
+    /// What readers must be told of tasks and code.
+    pub(super) fn tracking(&self) -> Tracking {
+        Tracking {
+            tasks: true,
+            data_mappings: matches!(self.options.call_graph, Some(CallGraph::Dwarf { .. })),
+            kernel_code: self.sees_kernel(),
+        }
+    }
+
+    /// Where an encoding of an event is among the [`Self::streams`].
+    pub(super) fn stream_position(&self, event: usize, encoding: usize) -> usize {
+        self.events.events()[..event].iter().map(|it| it.encodings.len()).sum::<usize>() + encoding
+    }
+
+    /// Each encoding of each event, in their order.
+    pub(super) fn streams(&self) -> Vec<Stream> {
+        let mut streams = Vec::new();
+        for (position, event) in self.events.events().iter().enumerate() {
+            streams.extend(event.encodings.iter().map(|encoding| Stream {
+                event: position,
+                name: match event.encodings.len() {
+                    1 => event.text.clone(),
+                    _ => format!("{}/{}/", encoding.pmu, event.text),
+                },
+                attr: encoding.attr,
+                facility: Facility::of(&self.host, event, encoding),
+            }));
+        }
+        streams
+    }
+}
+
+impl Stream {
+    /// The id that the file gives the stream at `position`.
+    pub(super) fn id_at(position: usize) -> u64 {
+        position as u64 + 1
+    }
+
+    pub(super) fn records(&self) -> Records {
+        self.attr.records.unwrap_or_default()
+    }
+
+    /// How many samples a busy CPU takes in a second, where that can be foreseen.
+    pub(super) fn samples_per_second(&self) -> Option<u64> {
+        match self.records().rate? {
+            Rate::Frequency(frequency) => Some(frequency),
+            Rate::Period(period) => Some(self.facility.events_per_second()?.div_ceil(period)),
+        }
+    }
+
+    /// The length of a sample with so many callers and so much tracepoint data.
+    pub(super) fn sample_bytes(&self, frames: usize, raw_bytes: usize) -> usize {
+        const WORD: usize = size_of::<u64>();
+        let Records { with_period, call_graph, with_raw_data, .. } = self.records();
+        let callers = match call_graph {
+            None => 0,
+            Some(CallGraph::FramePointers) => (1 + frames) * WORD,
+            Some(CallGraph::Dwarf { stack_bytes }) => {
+                let registers = CallGraph::USER_REGISTERS.count_ones() as usize;
+                (4 + frames + registers) * WORD + usize::from(stack_bytes)
+            }
+        };
+        ctxperf_data::record::SampleStart::END
+            + usize::from(with_period) * WORD
+            + usize::from(with_raw_data) * raw_bytes
+            + callers
+    }
+}
+
+fn wanted_rate(event: &Event, encoding: &Encoding, options: &Options) -> Rate {
+    let kinds = [abi::PERF_TYPE_TRACEPOINT, abi::PERF_TYPE_BREAKPOINT];
+    let default = match kinds.contains(&encoding.attr.kind) {
+        true => Rate::Period(1),
+        false => Rate::Frequency(DEFAULT_FREQUENCY),
+    };
+    event.rate.or(options.rate).unwrap_or(default)
+}
+
+/// Slows a rate that the kernel would refuse, or would silently slow itself.
+fn limited_rate(host: &Host, event: &Event, rate: Rate, notes: &mut Vec<Note>) -> Rate {
+    const CLOCK_LIMIT: u64 = 1_000_000_000 / LEAST_CLOCK_PERIOD_NS;
+    let allowed = host.parse("proc/sys/kernel/perf_event_max_sample_rate", str::parse::<u64>);
+    let allowed = allowed.unwrap_or(CLOCK_LIMIT).max(1);
+    let (limited, why) = match rate {
+        Rate::Frequency(wanted) if event.is_clock() && wanted.min(allowed) > CLOCK_LIMIT => {
+            (Rate::Frequency(CLOCK_LIMIT), "the kernel's timer is no faster")
+        }
+        Rate::Frequency(wanted) if wanted > allowed => {
+            (Rate::Frequency(allowed), "for more, raise kernel.perf_event_max_sample_rate")
+        }
+        Rate::Period(wanted) if event.is_clock() && wanted < LEAST_CLOCK_PERIOD_NS => {
+            (Rate::Period(LEAST_CLOCK_PERIOD_NS), "the kernel's timer is no faster")
+        }
+        _ => return rate,
+    };
+    if rate != Options::HIGHEST_FREQUENCY {
+        let message = format!("{} is sampled at only {}; {why}", event.text, rate_text(limited));
+        notes.push(Note::new("rate_lowered", message));
+    }
+    limited
+}
+
+/// Such as `4,000 Hz` or `1 in 100`.
+pub(super) fn rate_text(rate: Rate) -> String {
+    match rate {
+        Rate::Frequency(frequency) => format!("{} Hz", grouped(&frequency.to_string())),
+        Rate::Period(period) => format!("1 in {}", grouped(&period.to_string())),
+    }
+}

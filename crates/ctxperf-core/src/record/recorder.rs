@@ -1,0 +1,282 @@
+//! A recording from its start to its summary.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ctxperf_data::context_log;
+use ctxperf_data::feature::Features;
+use ctxperf_data::record::Trailer;
+use ctxperf_data::synthetic::Synthesizer;
+use ctxperf_data::writer::{Sink, Writer};
+
+use super::contexts::Contexts;
+use super::delivery::Delivery;
+use super::describe::{self, BuildIds, KernelImage};
+use super::ledger::Ledger;
+use super::pipeline::{Drained, Pipeline};
+use super::plan::{Plan, Stream};
+use super::priority::Priority;
+use super::queue::{BATCH_BYTES, Item, Queue};
+use super::ring::{Role, Sizing};
+use super::sources::Sources;
+use super::summary::Summary;
+use super::{RecordError, Waiter, joined};
+use crate::count::stack::KernelClock;
+use crate::count::{Cpus, Target};
+use crate::event::EventError;
+use crate::host::Host;
+use crate::model::{Note, Report};
+
+/// The queue holds about a second of the worst storm, unless that is more than this part of the
+/// available memory.
+const QUEUE_BYTES: u64 = 256 << 20;
+const QUEUE_SHARE_OF_MEMORY: u64 = 8;
+
+/// Open events, their rings, and the threads that take their samples to the file.
+#[derive(Debug)]
+pub struct Recorder {
+    plan: Plan,
+    streams: Arc<[Stream]>,
+    sources: Sources,
+    contexts: Option<Contexts>,
+    pipeline: Pipeline,
+    queue: Arc<Queue>,
+    delivery: Delivery,
+    priority: Priority,
+    kernel: KernelImage,
+    notes: Vec<Note>,
+    began: Instant,
+    elapsed: Duration,
+}
+
+/// A running recording, as far as it is known without disturbing it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Progress {
+    /// The samples kept.
+    pub samples: u64,
+    /// The records that the kernel has told of losing.
+    pub lost: u64,
+    /// The length of the recording.
+    pub bytes: u64,
+    /// The sizes of the smallest ring of samples and the largest.
+    pub ring_bytes: [u64; 2],
+}
+
+impl Recorder {
+    /// Opens the events, settling for less where a note says so, and writes what describes the
+    /// host and its tasks. It takes no samples until [`Self::begin`].
+    pub fn open(mut plan: Plan, target: &Target, sink: Sink) -> Result<Self, RecordError> {
+        let spawning = RecordError::during("start a thread");
+        target.admit(&plan.host, &plan.events)?;
+        let host = plan.host.clone();
+        let kernel =
+            thread::Builder::new().spawn(move || KernelImage::read(&host)).map_err(&spawning)?;
+        // Before the events, so that a sample of a handler's entry tracepoint is inside the handler.
+        let mut contexts = attach_contexts(&plan, target)?;
+        let mut sources = open_sources(&mut plan, target)?;
+        if contexts.is_some() {
+            sources.open_change_logs(&plan)?;
+        }
+        let streams = streams_as_opened(&plan, &sources);
+
+        let options = &plan.options;
+        let priority =
+            if options.raises_priority { Priority::highest() } else { Priority::Ordinary };
+        let cpus = sources.sampled_cpus().len();
+        let sizing =
+            Sizing::new(&plan.host, &streams, options, cpus, priority == Priority::RealTime);
+        let readers =
+            options.readers.map_or(Pipeline::readers_for(cpus), |it| it.get().min(cpus.max(1)));
+        let queue = Arc::new(Queue::new(queue_bytes(&plan.host)));
+        let is_pipe = matches!(sink, Sink::Pipe(_));
+        let build_ids = BuildIds::start(is_pipe.then(|| Arc::clone(&queue))).map_err(&spawning)?;
+        let mut pipeline =
+            Pipeline::start(Arc::clone(&streams), sizing, readers, &queue, build_ids, priority)
+                .map_err(&spawning)?;
+        // Tasks are followed from before they are listed, so that none slips between the two.
+        sources.connect(&mut pipeline, contexts.as_ref())?;
+        contexts.iter_mut().try_for_each(Contexts::start)?;
+
+        let (events, features) =
+            (describe::events(&streams, plan.tracking()), describe::features(&plan, &streams)?);
+        let kernel = if plan.sees_kernel() { joined(kernel) } else { KernelImage::default() };
+        let (mut prologue, notes) = prologue(&plan, target, &streams, &kernel, &pipeline);
+        if is_pipe {
+            kernel.build_ids.iter().for_each(|id| id.append_to(&mut prologue));
+        }
+        let level = options.compression;
+        let create = move || {
+            let mut writer = Writer::create(sink, &events, features, level)?;
+            writer.write(&prologue).map(|()| writer)
+        };
+        // A file that fails now has cost nothing. A pipe may not be read until there are samples.
+        let open: Box<dyn FnOnce() -> io::Result<Writer> + Send> = if is_pipe {
+            Box::new(create)
+        } else {
+            let writer = create().map_err(|cause| RecordError::Write { cause, written: 0 })?;
+            Box::new(|| Ok(writer))
+        };
+        let delivery = Delivery::start(open, Arc::clone(&queue), pipeline.readers(), priority)
+            .map_err(&spawning)?;
+        let (began, elapsed) = (Instant::now(), Duration::ZERO);
+        Ok(Self {
+            plan,
+            streams,
+            sources,
+            contexts,
+            pipeline,
+            queue,
+            delivery,
+            priority,
+            kernel,
+            notes,
+            began,
+            elapsed,
+        })
+    }
+
+    /// Starts sampling: now, or when the target's command runs.
+    pub fn begin(&mut self) -> Result<(), RecordError> {
+        self.sources.start_sampling()?;
+        self.began = Instant::now();
+        Ok(())
+    }
+
+    /// Follows CPU hotplug, and fails if writing has. Call it about ten times a second.
+    pub fn maintain(&mut self) -> Result<(), RecordError> {
+        self.delivery.is_done()?;
+        self.sources.follow_cpus(&self.plan, &mut self.pipeline, self.contexts.as_ref())
+    }
+
+    /// How far it has come.
+    pub fn progress(&self) -> Progress {
+        let channels = self.pipeline.channels().filter(|channel| channel.role == Role::Samples);
+        let none = Progress {
+            samples: 0,
+            lost: 0,
+            bytes: self.delivery.bytes(),
+            ring_bytes: [u64::MAX, 0],
+        };
+        channels.map(|channel| &channel.gauges).fold(none, |sum, gauges| {
+            let ring_bytes = gauges.ring_bytes.load(Ordering::Relaxed);
+            Progress {
+                samples: sum.samples + gauges.samples.load(Ordering::Relaxed),
+                lost: sum.lost + gauges.lost.load(Ordering::Relaxed),
+                ring_bytes: [sum.ring_bytes[0].min(ring_bytes), sum.ring_bytes[1].max(ring_bytes)],
+                ..sum
+            }
+        })
+    }
+
+    /// Stops sampling.
+    pub fn stop(&mut self) -> Result<(), RecordError> {
+        self.pipeline.stop_growing();
+        self.sources.stop()?;
+        self.elapsed = self.began.elapsed();
+        Ok(())
+    }
+
+    /// Writes the rest of a stopped recording, and sums it up under `title`. While it waits for
+    /// the file or pipe, it asks `gives_up` now and then.
+    pub fn finish(
+        mut self,
+        title: String,
+        gives_up: &mut dyn FnMut() -> bool,
+    ) -> Result<Report, RecordError> {
+        let mut waiter = Waiter(gives_up);
+        let mut notes = [
+            self.plan.notes(),
+            self.notes,
+            self.pipeline.sizing.notes(),
+            self.sources.notes(&self.plan),
+        ]
+        .concat();
+        notes.extend(self.contexts.iter().map(Contexts::note).next().transpose()?.flatten());
+        let Drained { channels, outcomes, build_ids } = self.pipeline.drain(&mut waiter)?;
+        let was_held_up = outcomes.iter().any(|outcome| outcome.was_held_up);
+        let seen: Vec<_> = outcomes.into_iter().flat_map(|outcome| outcome.seen).collect();
+        let ledger = Ledger::close(&self.streams, self.sources.all(), &seen)?;
+
+        let mut features = Features::default();
+        features.set_build_ids(&[self.kernel.build_ids, build_ids.finish(&mut notes)].concat());
+        if let Some((first, last)) = ledger.span {
+            features.set_sample_times(first, last);
+        }
+        let cpu = channels.first().map_or(0, |channel| channel.cpu);
+        let now_ns = KernelClock::new(&self.plan.host).now_ns();
+        self.queue.push(Item::Records(ledger.closing_records(now_ns, cpu)));
+        self.queue.push(Item::End(features));
+        waiter.until(|| self.delivery.is_done())?;
+
+        let summary = Summary {
+            plan: &self.plan,
+            streams: &self.streams,
+            ledger: &ledger,
+            channels: &channels,
+            elapsed: self.elapsed,
+            bytes: self.delivery.bytes(),
+            full_queue_bytes: was_held_up.then_some(self.queue.capacity_bytes() as u64),
+            has_real_time_readers: self.priority == Priority::RealTime,
+        };
+        Ok(summary.report(title, notes))
+    }
+}
+
+fn attach_contexts(plan: &Plan, target: &Target) -> Result<Option<Contexts>, RecordError> {
+    let cpus = match target.cpus() {
+        Some(Cpus::Only(cpus)) => Some(cpus.clone()),
+        Some(Cpus::All) | None => None,
+    };
+    let attach = || Contexts::attach(&plan.host, &plan.options, cpus);
+    Ok(plan.options.follows_contexts().then(attach).transpose()?)
+}
+
+fn open_sources(plan: &mut Plan, target: &Target) -> Result<Sources, RecordError> {
+    loop {
+        match Sources::open(plan, target) {
+            Err(RecordError::Event(EventError::Refused(refusal))) => plan.give_way(refusal)?,
+            result => return result,
+        }
+    }
+}
+
+/// The plan's streams, with the precision and the flags that the kernel accepted.
+fn streams_as_opened(plan: &Plan, sources: &Sources) -> Arc<[Stream]> {
+    let mut streams = plan.streams();
+    for source in sources.all() {
+        if let Some(position) = source.stream() {
+            streams[position].attr = source.attr;
+        }
+    }
+    streams.into()
+}
+
+fn queue_bytes(host: &Host) -> usize {
+    let share = host.available_memory_bytes().unwrap_or(u64::MAX) / QUEUE_SHARE_OF_MEMORY;
+    (share.min(QUEUE_BYTES) as usize).max(4 * BATCH_BYTES)
+}
+
+/// The records that precede all samples, and the notes on what they lack.
+fn prologue(
+    plan: &Plan,
+    target: &Target,
+    streams: &[Stream],
+    kernel: &KernelImage,
+    pipeline: &Pipeline,
+) -> (Vec<u8>, Vec<Note>) {
+    let mut records = Vec::new();
+    let mut out =
+        Synthesizer::new(&mut records, Trailer { id: Stream::id_at(0), ..Trailer::default() });
+    let mut notes = Vec::from_iter(plan.sees_kernel().then(|| kernel.describe(&mut out)).flatten());
+    let (with_data, files) = (plan.tracking().data_mappings, pipeline.build_ids.files());
+    notes.extend(describe::describe_tasks(&plan.host, target, with_data, &mut out, &files));
+    for (position, stream) in streams.iter().enumerate() {
+        if plan.options.logs_contexts && stream.facility.samples_from_hardirq() {
+            context_log::append_interrupting_event(&mut records, Stream::id_at(position));
+        }
+    }
+    (records, notes)
+}

@@ -1,0 +1,13 @@
+//! Rings that grow: how large they start, when they grow, and how events move to the new one.
+
+mod bounds;
+mod channel;
+mod grower;
+mod policy;
+mod sizing;
+
+pub use bounds::{Bounds, BoundsError};
+pub(super) use channel::{Channel, Label, Role};
+pub(super) use grower::{Grower, Job, Setback};
+pub(super) use policy::{Policy, Pressure};
+pub(super) use sizing::{LOCKED_MEMORY_CURE, Sizes, Sizing};

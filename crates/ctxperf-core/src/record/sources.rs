@@ -1,0 +1,343 @@
+//! The open events that write to the rings.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use ctxperf_kernel::descriptors;
+use ctxperf_kernel::perf_event::{Attr, PerfEvent, Records, Scope, abi};
+use rustix::io::Errno;
+
+use super::RecordError;
+use super::contexts::Contexts;
+use super::pipeline::{Key, Pipeline};
+use super::plan::Plan;
+use super::ring::{Label, Role};
+use crate::count::hotplug::{self, Spell};
+use crate::count::{Cgroup, Cpus, Target};
+use crate::event::{EventError, Opened, Start};
+use crate::model::{CpuSet, Note};
+
+/// A ring has two, a growing one four, and each of its movers one more.
+const DESCRIPTORS_PER_RING: usize = 6;
+
+/// One open event.
+#[derive(Debug)]
+pub(super) struct Source {
+    pub event: Arc<PerfEvent>,
+    pub cpu: u32,
+    /// The thread that it follows.
+    pub thread: Option<u32>,
+    /// `None` tells of tasks.
+    pub label: Option<Label>,
+    pub attr: Attr,
+}
+
+#[derive(Debug)]
+pub(super) struct Sources {
+    target: Target,
+    cgroups: Vec<File>,
+    all: Vec<Source>,
+    /// So many of them are connected to their rings.
+    connected: usize,
+    /// The spell in which each CPU's events were opened. Those that are no task's die with it.
+    spells: BTreeMap<u32, Spell>,
+    /// The CPUs that came or went after the start.
+    changed: BTreeSet<u32>,
+    missed_threads: Option<Note>,
+}
+
+/// Whether events can be asked how many of their records found no room.
+pub(super) fn kernel_counts_loss() -> bool {
+    let records = Some(Records { counts_loss: true, ..Records::default() });
+    let attr = Attr { disabled: true, records, ..Attr::dummy() };
+    PerfEvent::open(&attr, Scope::Thread(0), None).err() != Some(Errno::INVAL)
+}
+
+impl Sources {
+    /// Opens the events, none of which has started or has a ring yet.
+    pub(super) fn open(plan: &Plan, target: &Target) -> Result<Self, RecordError> {
+        let mut sources = Self {
+            target: target.clone(),
+            cgroups: Vec::new(),
+            all: Vec::new(),
+            connected: 0,
+            spells: BTreeMap::new(),
+            changed: BTreeSet::new(),
+            missed_threads: None,
+        };
+        if let Target::Cgroups(cgroups, _) = target {
+            sources.cgroups = outermost(cgroups).map(Cgroup::open).collect::<Result<_, _>>()?;
+        }
+        let spells = hotplug::spells(&plan.host, &Cpus::All)?;
+        if target.cpus().is_some() {
+            reserve(plan, spells.len(), sources.cgroups.len().max(1))?;
+            sources.open_cpus(plan, spells)?;
+        } else {
+            sources.spells = spells;
+            sources.missed_threads =
+                target.attach(&plan.host, |threads| sources.open_threads(plan, threads))?;
+        }
+        Ok(sources)
+    }
+
+    fn open_threads(&mut self, plan: &Plan, threads: &BTreeSet<u32>) -> Result<(), RecordError> {
+        self.all.clear();
+        // Any thread of a process can map code for the others.
+        let watched = match &self.target {
+            Target::Threads(tids) => Target::Processes(tids.clone()).threads(&plan.host)?,
+            _ => threads.clone(),
+        };
+        let cpus: Vec<u32> = self.spells.keys().copied().collect();
+        reserve(plan, cpus.len(), watched.len())?;
+        for (tid, cpu) in watched.iter().flat_map(|&tid| cpus.iter().map(move |&cpu| (tid, cpu))) {
+            let scope = Scope::ThreadOnCpu(tid, cpu);
+            if threads.contains(&tid) {
+                match samplers(plan, scope, cpu, self.target.start()) {
+                    Err(EventError::Refused(refusal)) if refusal.is_task_gone() => continue,
+                    samplers => self.all.extend(samplers?),
+                }
+            }
+            let Start { on_exec, .. } = self.target.start();
+            let attr = Attr { inherit: true, enable_on_exec: on_exec, ..tracker(plan) };
+            self.all.extend(helper(attr, scope, cpu, None)?);
+        }
+        Ok(())
+    }
+
+    /// A CPU that has just gone offline is left for the next look.
+    fn open_cpus(&mut self, plan: &Plan, spells: BTreeMap<u32, Spell>) -> Result<(), RecordError> {
+        let sampled = self.target.cpus().unwrap_or(&Cpus::All).online(&plan.host)?;
+        let (is_first, isolated) = (self.all.is_empty(), plan.host.isolated_cpus());
+        // The sampled ones first, since their refusal explains itself.
+        let (first, rest): (Vec<_>, Vec<_>) =
+            spells.into_iter().partition(|it| sampled.contains(it.0));
+        for (cpu, spell) in first.into_iter().chain(rest) {
+            if sampled.contains(cpu) {
+                match self.samplers_on(plan, cpu) {
+                    Err(error) if error.is_cpu_offline() => continue,
+                    // Nothing is left to sample there, but the other CPUs' samples still count.
+                    Err(_) if !is_first && !self.cgroups.is_empty() => {}
+                    samplers => self.all.extend(samplers?),
+                }
+                if plan.options.follows_contexts() {
+                    self.open_change_log(plan, cpu)?;
+                }
+            }
+            // A task that runs on a sampled CPU may have mapped its code on any other.
+            if sampled.contains(cpu) || !isolated.contains(cpu) {
+                self.all.extend(helper(tracker(plan), Scope::Cpu(cpu), cpu, None)?);
+            }
+            self.spells.insert(cpu, spell);
+        }
+        Ok(())
+    }
+
+    fn samplers_on(&self, plan: &Plan, cpu: u32) -> Result<Vec<Source>, EventError> {
+        let scopes = self.cgroups.iter().map(|cgroup| Scope::Cgroup(cgroup.as_fd(), cpu));
+        let scopes = scopes.chain(self.cgroups.is_empty().then_some(Scope::Cpu(cpu)));
+        let opened = scopes.map(|scope| samplers(plan, scope, cpu, Start::default()));
+        Ok(opened.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
+    }
+
+    /// Opens the logs of context that a target of tasks needs, which are each CPU's own.
+    pub(super) fn open_change_logs(&mut self, plan: &Plan) -> Result<(), RecordError> {
+        if self.target.cpus().is_none() {
+            let cpus: Vec<u32> = self.spells.keys().copied().collect();
+            cpus.into_iter().try_for_each(|cpu| self.open_change_log(plan, cpu))?;
+        }
+        Ok(())
+    }
+
+    fn open_change_log(&mut self, plan: &Plan, cpu: u32) -> Result<(), RecordError> {
+        self.all.extend(helper(change_log(plan), Scope::Cpu(cpu), cpu, Some(Label::Changes))?);
+        Ok(())
+    }
+
+    /// Gives each new event its ring, and starts those that take no samples.
+    pub(super) fn connect(
+        &mut self,
+        pipeline: &mut Pipeline,
+        contexts: Option<&Contexts>,
+    ) -> Result<(), RecordError> {
+        let new = &self.all[self.connected..];
+        pipeline.add_channels(new.iter().map(Source::key), contexts)?;
+        for source in new {
+            let connected = pipeline.channel(source.key()).connect(&source.event, source.label);
+            connected.map_err(RecordError::during("connect an event to its ring"))?;
+            if let (Some(Label::Changes), Some(contexts)) = (source.label, contexts) {
+                contexts.log_to(source.cpu, &source.event)?;
+            }
+        }
+        enable(new.iter().filter(|source| source.stream().is_none()))?;
+        self.connected = self.all.len();
+        Ok(())
+    }
+
+    /// Starts sampling, except where that waits for an `exec`.
+    pub(super) fn start_sampling(&self) -> Result<(), RecordError> {
+        enable(self.samplers())
+    }
+
+    /// Opens events on each CPU that has come online since its last ones were opened.
+    pub(super) fn follow_cpus(
+        &mut self,
+        plan: &Plan,
+        pipeline: &mut Pipeline,
+        contexts: Option<&Contexts>,
+    ) -> Result<(), RecordError> {
+        let mut new = hotplug::spells(&plan.host, &Cpus::All)?;
+        self.changed.extend(self.spells.keys().filter(|cpu| !new.contains_key(cpu)));
+        new.retain(|cpu, spell| self.spells.get(cpu) != Some(spell));
+        if new.is_empty() {
+            return Ok(());
+        }
+        self.changed.extend(new.keys());
+        let known = self.all.len();
+        reserve(plan, new.len(), self.cgroups.len().max(1))?;
+        if self.target.cpus().is_some() {
+            self.open_cpus(plan, new)?;
+        } else {
+            // A task's events outlast hotplug, and its children could inherit no new ones.
+            for (cpu, spell) in new {
+                if contexts.is_some() && self.samplers().any(|source| source.cpu == cpu) {
+                    self.open_change_log(plan, cpu)?;
+                }
+                self.spells.insert(cpu, spell);
+            }
+        }
+        self.connect(pipeline, contexts)?;
+        enable(self.all[known..].iter().filter(|source| source.stream().is_some()))
+    }
+
+    /// Turns the samplers off, and then what explains their samples.
+    pub(super) fn stop(&self) -> Result<(), RecordError> {
+        let others = self.all.iter().filter(|source| source.stream().is_none());
+        // A group stops with its leader, which alone was opened as disabled.
+        let mut leaders = self.samplers().chain(others).filter(|source| source.attr.disabled);
+        leaders
+            .try_for_each(|source| source.event.disable())
+            .map_err(RecordError::during("stop an event"))
+    }
+
+    pub(super) fn all(&self) -> &[Source] {
+        &self.all
+    }
+
+    pub(super) fn sampled_cpus(&self) -> CpuSet {
+        self.samplers().map(|source| source.cpu).collect()
+    }
+
+    fn samplers(&self) -> impl Iterator<Item = &Source> {
+        self.all.iter().filter(|source| source.stream().is_some())
+    }
+
+    pub(super) fn notes(&self, plan: &Plan) -> Vec<Note> {
+        let (sampled, changed) =
+            (self.sampled_cpus(), self.changed.iter().copied().collect::<CpuSet>());
+        let (affected, effect) = match self.target.cpus() {
+            Some(_) => (
+                changed.intersection(&sampled),
+                "went offline or came online, and each lacks up to 0.1 s after its return",
+            ),
+            None => (
+                changed.without(&sampled),
+                "came online after the start, and tasks are not sampled there",
+            ),
+        };
+        let hotplug =
+            Note::new("cpu_hotplug", format!("{} {effect}", Cpus::Only(affected.clone())));
+        let isolated = plan.host.isolated_cpus().intersection(&sampled);
+        let message = format!("sampling interrupts isolated {}", Cpus::Only(isolated.clone()));
+        let disturbs = self.target.cpus().is_some() && !isolated.is_empty();
+        (self.missed_threads.iter().cloned())
+            .chain((!affected.is_empty()).then_some(hotplug))
+            .chain(disturbs.then(|| Note::new("isolated_cpus", message)))
+            .collect()
+    }
+}
+
+impl Source {
+    fn new(event: PerfEvent, scope: Scope<'_>, cpu: u32, label: Option<Label>, attr: Attr) -> Self {
+        let thread = if let Scope::ThreadOnCpu(tid, _) = scope { Some(tid) } else { None };
+        Self { event: Arc::new(event), cpu, thread, label, attr }
+    }
+
+    pub(super) fn stream(&self) -> Option<usize> {
+        match self.label {
+            Some(Label::Stream(position)) => Some(position),
+            Some(Label::Changes) | None => None,
+        }
+    }
+
+    fn key(&self) -> Key {
+        (self.cpu, if self.label.is_some() { Role::Samples } else { Role::Tasks })
+    }
+}
+
+fn samplers(
+    plan: &Plan,
+    scope: Scope<'_>,
+    cpu: u32,
+    start: Start,
+) -> Result<Vec<Source>, EventError> {
+    let start = Start { on_request: true, ..start };
+    let opened = plan.events.open(scope, start, |encoding| encoding.coverage.includes(cpu))?;
+    let source = |Opened { event, encoding, attr, counter }| {
+        let label = Some(Label::Stream(plan.stream_position(event, encoding)));
+        Source::new(counter, scope, cpu, label, attr)
+    };
+    Ok(opened.into_iter().map(source).collect())
+}
+
+/// Opens an event that takes no samples of its own, unless its thread or CPU has just gone.
+fn helper(
+    attr: Attr,
+    scope: Scope<'_>,
+    cpu: u32,
+    label: Option<Label>,
+) -> Result<Option<Source>, RecordError> {
+    match PerfEvent::open(&attr, scope, None) {
+        Ok(event) => Ok(Some(Source::new(event, scope, cpu, label, attr))),
+        Err(Errno::SRCH | Errno::NODEV) => Ok(None),
+        Err(errno) => Err(RecordError::during("follow tasks and contexts")(errno)),
+    }
+}
+
+fn tracker(plan: &Plan) -> Attr {
+    let records =
+        Records { tracking: plan.tracking(), counts_loss: plan.counts_loss, ..Records::default() };
+    Attr { disabled: true, records: Some(records), ..Attr::dummy() }
+}
+
+fn change_log(plan: &Plan) -> Attr {
+    let records =
+        Records { with_raw_data: true, counts_loss: plan.counts_loss, ..Records::default() };
+    let attr = Attr::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_BPF_OUTPUT.into());
+    Attr { disabled: true, records: Some(records), ..attr }
+}
+
+fn enable<'a>(sources: impl Iterator<Item = &'a Source>) -> Result<(), RecordError> {
+    let mut waiting = sources.filter(|source| source.attr.disabled && !source.attr.enable_on_exec);
+    waiting
+        .try_for_each(|source| source.event.enable())
+        .map_err(RecordError::during("start an event"))
+}
+
+/// A cgroup that is inside another would have its tasks sampled twice.
+fn outermost(cgroups: &[Cgroup]) -> impl Iterator<Item = &Cgroup> {
+    let paths =
+        cgroups.iter().map(|it| (it.path.canonicalize().unwrap_or_else(|_| it.path.clone()), it));
+    let mut outer: Option<std::path::PathBuf> = None;
+    paths.collect::<BTreeMap<_, _>>().into_iter().filter_map(move |(path, cgroup)| {
+        let is_inside = outer.as_ref().is_some_and(|outer| path.starts_with(outer));
+        (!is_inside).then(|| outer = Some(path)).map(|()| cgroup)
+    })
+}
+
+/// Makes room for the descriptors of `scopes` threads or cgroups on each of `cpus` CPUs.
+fn reserve(plan: &Plan, cpus: usize, scopes: usize) -> Result<(), EventError> {
+    let per_cpu = scopes * (plan.events.events().len() + 1) + 1 + 2 * DESCRIPTORS_PER_RING;
+    Ok(descriptors::reserve(cpus * per_cpu)?)
+}

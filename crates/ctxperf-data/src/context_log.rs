@@ -1,0 +1,74 @@
+//! ctxperf's own records, which tell in which handler each CPU was when. `docs/recordings.md` has
+//! their layouts.
+
+use zerocopy::{Immutable, IntoBytes};
+
+use crate::encode::{Encode, WORD};
+use crate::record::{Header, kind};
+
+const HANDLER: [u8; 8] = *b"ctxHANDL";
+const CHANGES: [u8; 8] = *b"ctxCHNGS";
+const INTERRUPTS: [u8; 8] = *b"ctxINTRS";
+
+/// The context of a task that serves no interrupt. Handlers are numbered from 1.
+pub const TASK: u32 = 0;
+
+/// The context after changes were lost.
+pub const UNKNOWN: u32 = u32::MAX;
+
+/// A CPU's context from some moment on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Change {
+    /// The moment, on the samples' clock.
+    pub time: u64,
+    /// What runs.
+    pub running: u32,
+    /// What that interrupted, if it is a hardirq; or else the same.
+    pub interrupted: u32,
+}
+
+/// Gives a handler its number. It precedes the first change that has that number.
+pub fn append_handler(out: &mut Vec<u8>, number: u32, irq: Option<u32>, kind: &str, name: &str) {
+    append(out, HANDLER, |out| {
+        out.put([number, irq.unwrap_or(u32::MAX)]);
+        out.put_padded(kind.as_bytes(), WORD);
+        out.put_padded(name.as_bytes(), WORD);
+    });
+}
+
+/// Logs changes of one CPU, oldest first.
+pub fn append_changes(out: &mut Vec<u8>, cpu: u32, changes: &[Change]) {
+    for changes in changes.chunks(Header::MOST_RECORD_BYTES / size_of::<Change>() - 2) {
+        append(out, CHANGES, |out| {
+            out.put([cpu, changes.len() as u32]);
+            out.extend_from_slice(changes.as_bytes());
+        });
+    }
+}
+
+/// Tells that an event's samples are taken by a hardirq, and so belong to what that interrupted.
+pub fn append_interrupting_event(out: &mut Vec<u8>, id: u64) {
+    append(out, INTERRUPTS, |out| out.put(id));
+}
+
+fn append(out: &mut Vec<u8>, tag: [u8; 8], body: impl FnOnce(&mut Vec<u8>)) {
+    out.put_record(kind::HEADER_EVENT_TYPE, 0, |out| {
+        out.put(tag);
+        body(out);
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::{field, split};
+
+    #[test]
+    fn a_long_log_is_cut_into_records_that_fit() {
+        let mut out = Vec::new();
+        append_changes(&mut out, 3, &[Change { time: 1, running: 2, interrupted: TASK }; 10_000]);
+        let counts = split(&out).map(|(_, record)| field::<u32>(record, 20).unwrap());
+        assert_eq!(counts.collect::<Vec<_>>(), [4093, 4093, 1814]);
+    }
+}

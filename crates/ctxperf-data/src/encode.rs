@@ -1,0 +1,50 @@
+//! Appending the format's basic shapes to a buffer.
+
+use zerocopy::{Immutable, IntoBytes};
+
+use crate::record::Header;
+
+/// Records, and the texts in them, end on a multiple of this.
+pub(crate) const WORD: usize = 8;
+
+/// Texts outside records are padded to a multiple of this.
+pub(crate) const NAME_ALIGNMENT: usize = 64;
+
+pub(crate) trait Encode {
+    fn put(&mut self, value: impl IntoBytes + Immutable);
+
+    /// `text`, a NUL, and more of them up to a multiple of `alignment`.
+    fn put_padded(&mut self, text: &[u8], alignment: usize);
+
+    /// A padded text after its length.
+    fn put_string(&mut self, text: &[u8]);
+
+    /// A record whose content `body` appends. That must be less than 64 KiB.
+    fn put_record(&mut self, kind: u32, misc: u16, body: impl FnOnce(&mut Self));
+}
+
+impl Encode for Vec<u8> {
+    fn put(&mut self, value: impl IntoBytes + Immutable) {
+        self.extend_from_slice(value.as_bytes());
+    }
+
+    fn put_padded(&mut self, text: &[u8], alignment: usize) {
+        let end = self.len() + (text.len() + 1).next_multiple_of(alignment);
+        self.extend_from_slice(text);
+        self.resize(end, 0);
+    }
+
+    fn put_string(&mut self, text: &[u8]) {
+        self.put((text.len() + 1).next_multiple_of(NAME_ALIGNMENT) as u32);
+        self.put_padded(text, NAME_ALIGNMENT);
+    }
+
+    fn put_record(&mut self, kind: u32, misc: u16, body: impl FnOnce(&mut Self)) {
+        let start = self.len();
+        self.resize(start + Header::BYTES, 0);
+        body(self);
+        debug_assert!(self.len() - start <= Header::MOST_RECORD_BYTES);
+        let header = Header { kind, misc, size: (self.len() - start) as u16 };
+        self[start..][..Header::BYTES].copy_from_slice(header.as_bytes());
+    }
+}

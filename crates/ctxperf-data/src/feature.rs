@@ -1,0 +1,204 @@
+//! The sections that describe a recording and its host.
+
+use std::collections::BTreeMap;
+
+use crate::encode::Encode;
+use crate::synthetic::BuildId;
+
+/// The number of a section.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs, reason = "the method that makes each section explains it")]
+pub enum FeatureId {
+    TracingData = 1,
+    BuildIds = 2,
+    Hostname = 3,
+    KernelRelease = 4,
+    ToolVersion = 5,
+    Architecture = 6,
+    CpuCounts = 7,
+    CpuModel = 8,
+    CpuId = 9,
+    TotalMemory = 10,
+    CommandLine = 11,
+    Events = 12,
+    CpuTopology = 13,
+    NumaTopology = 14,
+    Pmus = 16,
+    Groups = 17,
+    SampleTimes = 21,
+    ClockResolution = 23,
+    Compression = 27,
+    ClockReference = 29,
+}
+
+/// One event of a recording.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EventDescription {
+    /// Its name.
+    pub name: String,
+    /// Its `perf_event_attr`, as long as the `size` in it says.
+    pub attr: Vec<u8>,
+    /// The id in its records.
+    pub id: u64,
+}
+
+/// Where each CPU is. Lists of CPUs are in the kernel's notation.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct CpuTopology {
+    /// The CPUs of each socket.
+    pub sockets: Vec<String>,
+    /// The CPUs of each core.
+    pub cores: Vec<String>,
+    /// The CPUs of each die.
+    pub dies: Vec<String>,
+    /// The core, socket and die of each CPU that [`Features::set_cpu_counts`] calls present.
+    pub places: Vec<[i32; 3]>,
+}
+
+/// A NUMA node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Node {
+    /// Its number.
+    pub number: u32,
+    /// Its memory, in KiB.
+    pub total_kib: u64,
+    /// What was free of that.
+    pub free_kib: u64,
+    /// Its CPUs, in the kernel's notation.
+    pub cpus: String,
+}
+
+/// A set of sections.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Features(BTreeMap<FeatureId, Vec<u8>>);
+
+impl Features {
+    /// Sets a section that is one text.
+    pub fn set_text(&mut self, id: FeatureId, text: &[u8]) {
+        self.section(id).put_string(text);
+    }
+
+    /// The tracepoints' formats, from [`crate::tracing_data`].
+    pub fn set_tracing_data(&mut self, data: Vec<u8>) {
+        *self.section(FeatureId::TracingData) = data;
+    }
+
+    /// Which build of each binary ran.
+    pub fn set_build_ids(&mut self, ids: &[BuildId]) {
+        let out = self.section(FeatureId::BuildIds);
+        ids.iter().for_each(|id| id.append_to(out));
+    }
+
+    /// One more than the highest CPU that is present, and how many are online.
+    pub fn set_cpu_counts(&mut self, present: u32, online: u32) {
+        self.section(FeatureId::CpuCounts).put([present, online]);
+    }
+
+    /// The machine's memory.
+    pub fn set_total_memory(&mut self, kib: u64) {
+        self.section(FeatureId::TotalMemory).put(kib);
+    }
+
+    /// The call that made the recording.
+    pub fn set_command_line(&mut self, words: &[impl AsRef<[u8]>]) {
+        put_strings(self.section(FeatureId::CommandLine), words);
+    }
+
+    /// Where each CPU is.
+    pub fn set_cpu_topology(&mut self, topology: &CpuTopology) {
+        let out = self.section(FeatureId::CpuTopology);
+        put_strings(out, &topology.sockets);
+        put_strings(out, &topology.cores);
+        topology.places.iter().for_each(|&[core, socket, _]| out.put([core, socket]));
+        put_strings(out, &topology.dies);
+        topology.places.iter().for_each(|&[_, _, die]| out.put(die));
+    }
+
+    /// The NUMA nodes.
+    pub fn set_nodes(&mut self, nodes: &[Node]) {
+        let out = self.section(FeatureId::NumaTopology);
+        out.put(nodes.len() as u32);
+        for node in nodes {
+            out.put(node.number);
+            out.put([node.total_kib, node.free_kib]);
+            out.put_string(node.cpus.as_bytes());
+        }
+    }
+
+    /// The `type` and name of each PMU.
+    pub fn set_pmus(&mut self, pmus: &[(u32, &str)]) {
+        let out = self.section(FeatureId::Pmus);
+        out.put(pmus.len() as u32);
+        for &(number, name) in pmus {
+            out.put(number);
+            out.put_string(name.as_bytes());
+        }
+    }
+
+    /// The positions of each group's events, its leader first.
+    pub fn set_groups(&mut self, groups: &[std::ops::Range<usize>]) {
+        let out = self.section(FeatureId::Groups);
+        out.put(groups.len() as u32);
+        for group in groups {
+            out.put_string(b"{anon_group}");
+            out.put([group.start as u32, group.len() as u32]);
+        }
+    }
+
+    /// The times of the first sample and the last.
+    pub fn set_sample_times(&mut self, first: u64, last: u64) {
+        self.section(FeatureId::SampleTimes).put([first, last]);
+    }
+
+    /// The samples' clock, and what it read at a time of day, which is in nanoseconds since 1970.
+    pub fn set_clock(&mut self, clock: u32, resolution_ns: u64, reading_ns: u64, wall_ns: u64) {
+        const VERSION: u32 = 1;
+        self.section(FeatureId::ClockResolution).put(resolution_ns);
+        let out = self.section(FeatureId::ClockReference);
+        out.put([VERSION, clock]);
+        out.put([wall_ns, reading_ns]);
+    }
+
+    pub(crate) fn set_events(&mut self, events: &[EventDescription], attr_bytes: usize) {
+        let out = self.section(FeatureId::Events);
+        out.put([events.len() as u32, attr_bytes as u32]);
+        for event in events {
+            out.extend(event.attr_of_length(attr_bytes));
+            out.put(1u32);
+            out.put_string(event.name.as_bytes());
+            out.put(event.id);
+        }
+    }
+
+    /// `most_bytes` is the room that a reader needs for one record's content.
+    pub(crate) fn set_compression(&mut self, level: u32, ratio: u32, most_bytes: u32) {
+        const VERSION: u32 = 0;
+        const ZSTD: u32 = 1;
+        self.section(FeatureId::Compression).put([VERSION, ZSTD, level, ratio, most_bytes]);
+    }
+
+    /// The sections, by rising number.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (FeatureId, &[u8])> {
+        self.0.iter().map(|(&id, content)| (id, content.as_slice()))
+    }
+
+    fn section(&mut self, id: FeatureId) -> &mut Vec<u8> {
+        self.0.entry(id).insert_entry(Vec::new()).into_mut()
+    }
+}
+
+impl EventDescription {
+    /// All events of a recording have attrs of one length, which is no less than any needs.
+    pub(crate) fn attr_of_length(&self, bytes: usize) -> Vec<u8> {
+        const SIZE_FIELD: usize = 4;
+        let mut attr = self.attr.clone();
+        attr.resize(bytes, 0);
+        crate::record::set_field(&mut attr, SIZE_FIELD, bytes as u32);
+        attr
+    }
+}
+
+fn put_strings(out: &mut Vec<u8>, texts: &[impl AsRef<[u8]>]) {
+    out.put(texts.len() as u32);
+    texts.iter().for_each(|text| out.put_string(text.as_ref()));
+}

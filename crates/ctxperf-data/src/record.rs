@@ -1,0 +1,163 @@
+//! What all records share, and the one layout in which ctxperf has the kernel write them.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The values of [`Header::kind`]. Those from 64 on never come from the kernel.
+#[allow(missing_docs, reason = "each is the PERF_RECORD_ constant of its name")]
+pub mod kind {
+    pub const MMAP: u32 = 1;
+    pub const LOST: u32 = 2;
+    pub const COMM: u32 = 3;
+    pub const THROTTLE: u32 = 5;
+    pub const UNTHROTTLE: u32 = 6;
+    pub const SAMPLE: u32 = 9;
+    pub const MMAP2: u32 = 10;
+    pub const LOST_SAMPLES: u32 = 13;
+    pub const KSYMBOL: u32 = 17;
+    pub const HEADER_ATTR: u32 = 64;
+    /// Retired, and skipped by every perf since. perf gives up at a kind that it does not know, so
+    /// ctxperf's own records go by this one.
+    pub const HEADER_EVENT_TYPE: u32 = 65;
+    pub const HEADER_TRACING_DATA: u32 = 66;
+    pub const HEADER_BUILD_ID: u32 = 67;
+    pub const FINISHED_ROUND: u32 = 68;
+    pub const HEADER_FEATURE: u32 = 80;
+    pub const COMPRESSED: u32 = 81;
+}
+
+/// The bits of [`Header::misc`].
+#[allow(missing_docs, reason = "each is the PERF_RECORD_MISC_ constant of its name")]
+pub mod misc {
+    pub const CPUMODE_MASK: u16 = 7;
+    pub const KERNEL: u16 = 1;
+    pub const USER: u16 = 2;
+    pub const GUEST_KERNEL: u16 = 4;
+    pub const GUEST_USER: u16 = 5;
+    pub const MMAP_DATA: u16 = 1 << 13;
+    pub const MMAP_BUILD_ID: u16 = 1 << 14;
+    pub const BUILD_ID_SIZE: u16 = 1 << 15;
+}
+
+/// The start of every record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Header {
+    /// One of [`kind`].
+    pub kind: u32,
+    /// Bits of [`misc`].
+    pub misc: u16,
+    /// The record's length, this header included.
+    pub size: u16,
+}
+
+impl Header {
+    /// Its own length.
+    pub const BYTES: usize = size_of::<Self>();
+
+    /// The length of the longest record.
+    pub const MOST_RECORD_BYTES: usize = u16::MAX as usize;
+
+    /// The header that `bytes` start with, if they are long enough and it covers itself.
+    #[inline]
+    pub fn read(bytes: &[u8]) -> Option<Self> {
+        field::<Self>(bytes, 0).filter(|header| header.bytes() >= Self::BYTES)
+    }
+
+    /// The record's length.
+    #[inline]
+    pub fn bytes(self) -> usize {
+        self.size.into()
+    }
+
+    /// Whether the CPU was running a guest.
+    #[inline]
+    pub fn is_in_guest(self) -> bool {
+        matches!(self.misc & misc::CPUMODE_MASK, misc::GUEST_KERNEL | misc::GUEST_USER)
+    }
+}
+
+/// What follows the header of every sample. Its period, call chain and so on come after.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct SampleStart {
+    /// Which event took it.
+    pub id: u64,
+    /// The instruction's address.
+    pub ip: u64,
+    /// When and where.
+    pub origin: Origin,
+}
+
+/// What ends every other record of the kernel's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Trailer {
+    /// When and where.
+    pub origin: Origin,
+    /// Which event wrote it.
+    pub id: u64,
+}
+
+/// When and where a record was written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Origin {
+    /// The current process.
+    pub pid: u32,
+    /// The current thread.
+    pub tid: u32,
+    /// `CLOCK_MONOTONIC`, in nanoseconds. Readers apply a record of time 0 at once.
+    pub time: u64,
+    /// The CPU.
+    pub cpu: u32,
+    /// Zero.
+    pub reserved: u32,
+}
+
+impl SampleStart {
+    /// The offset of the first field after it.
+    pub const END: usize = Header::BYTES + size_of::<Self>();
+
+    /// That of a whole sample.
+    #[inline]
+    pub fn read(record: &[u8]) -> Option<Self> {
+        field(record, Header::BYTES)
+    }
+}
+
+impl Trailer {
+    /// That of a whole record.
+    pub fn read(record: &[u8]) -> Option<Self> {
+        field(record, record.len().checked_sub(size_of::<Self>())?)
+    }
+}
+
+/// The value at `offset`, if the record reaches that far.
+#[inline]
+pub fn field<T: FromBytes>(record: &[u8], offset: usize) -> Option<T> {
+    T::read_from_prefix(record.get(offset..)?).ok().map(|(value, _)| value)
+}
+
+/// Overwrites the value at `offset`, if the record reaches that far.
+#[inline]
+pub fn set_field(record: &mut [u8], offset: usize, value: impl IntoBytes + Immutable) {
+    if let Some(place) = record.get_mut(offset..) {
+        let _ = value.write_to_prefix(place);
+    }
+}
+
+/// When the kernel wrote a record.
+pub fn time_of(record: &[u8]) -> Option<u64> {
+    match Header::read(record)?.kind {
+        kind::SAMPLE => SampleStart::read(record).map(|start| start.origin.time),
+        _ => Trailer::read(record).map(|trailer| trailer.origin.time),
+    }
+}
+
+/// Each whole record that `bytes` start with.
+pub fn split(mut bytes: &[u8]) -> impl Iterator<Item = (Header, &[u8])> {
+    std::iter::from_fn(move || {
+        let header = Header::read(bytes)?;
+        Some((header, bytes.split_off(..header.bytes())?))
+    })
+}

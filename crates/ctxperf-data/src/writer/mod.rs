@@ -1,0 +1,116 @@
+//! Writing a recording, to a file or a pipe, compressed or not.
+
+mod compress;
+mod file;
+mod pipe;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, Write};
+
+use zerocopy::IntoBytes;
+
+use self::compress::Compressor;
+use self::file::FileWriter;
+pub use self::file::Storage;
+use self::pipe::PipeWriter;
+use crate::feature::{EventDescription, Features};
+use crate::record::{Header, kind};
+
+/// `PERFILE2`, as a little-endian machine writes it.
+const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
+
+/// Where a recording goes.
+pub enum Sink {
+    /// Something that can be written anywhere, and is empty.
+    File(Box<dyn Storage + Send>),
+    /// Something that is written from start to end.
+    Pipe(Box<dyn Write + Send>),
+}
+
+/// A recording that is being written.
+pub struct Writer {
+    container: Container,
+    compressor: Option<Compressor>,
+}
+
+enum Container {
+    File(FileWriter),
+    Pipe(PipeWriter),
+}
+
+impl Writer {
+    /// Starts a recording, compressed with zstd if there is a `level`.
+    pub fn create(
+        sink: Sink,
+        events: &[EventDescription],
+        mut features: Features,
+        level: Option<u8>,
+    ) -> io::Result<Self> {
+        let compressor = level.map(Compressor::new).transpose()?;
+        compressor.iter().for_each(|compressor| compressor.describe(&mut features));
+        let container = match sink {
+            Sink::File(storage) => Container::File(FileWriter::create(storage, events, features)?),
+            Sink::Pipe(pipe) => Container::Pipe(PipeWriter::create(pipe, events, features)?),
+        };
+        Ok(Self { container, compressor })
+    }
+
+    /// Adds whole records. A file is readable afterwards, even if this fails.
+    pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
+        match &mut self.compressor {
+            Some(compressor) => self.container.append(compressor.compress(records)?),
+            None => self.container.append(records),
+        }
+    }
+
+    /// Promises that no record from now on is older than any before the previous such promise.
+    /// That lets readers sort by time without holding the whole recording.
+    pub fn finish_round(&mut self) -> io::Result<()> {
+        let marker = Header { kind: kind::FINISHED_ROUND, misc: 0, size: Header::BYTES as u16 };
+        self.container.append(marker.as_bytes())
+    }
+
+    /// The length of the recording so far.
+    pub fn bytes(&self) -> u64 {
+        match &self.container {
+            Container::File(file) => file.bytes(),
+            Container::Pipe(pipe) => pipe.bytes(),
+        }
+    }
+
+    /// Ends the recording. A file also gets the `features` that were not known at its start.
+    pub fn finish(&mut self, mut features: Features) -> io::Result<()> {
+        self.compressor.iter().for_each(|compressor| compressor.describe(&mut features));
+        match &mut self.container {
+            Container::File(file) => file.finish(&features),
+            Container::Pipe(_) => Ok(()),
+        }
+    }
+}
+
+impl Container {
+    fn append(&mut self, records: &[u8]) -> io::Result<()> {
+        match self {
+            _ if records.is_empty() => Ok(()),
+            Self::File(file) => file.append(records),
+            Self::Pipe(pipe) => pipe.append(records),
+        }
+    }
+}
+
+impl std::fmt::Debug for Sink {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(if matches!(self, Self::File(_)) { "File" } else { "Pipe" })
+    }
+}
+
+impl std::fmt::Debug for Writer {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Writer").field("bytes", &self.bytes()).finish_non_exhaustive()
+    }
+}
+
+fn longest_attr(events: &[EventDescription]) -> usize {
+    events.iter().map(|event| event.attr.len()).max().unwrap_or_default()
+}

@@ -1,0 +1,77 @@
+//! Pipe mode: the description comes first, as records, and nothing is ever rewritten.
+
+use std::io::{self, Write};
+
+use super::{MAGIC, longest_attr};
+use crate::encode::{Encode, WORD};
+use crate::feature::{EventDescription, FeatureId, Features};
+use crate::record::{Header, kind};
+
+/// Before 6.6, perf looks for an event's ids after an attr of its own size, which was this.
+const LEAST_ATTR_BYTES: usize = 128;
+
+/// The last section that perf 6.1 knows of, plus one. A record of it ends the description.
+const END_OF_FEATURES: u64 = 32;
+
+pub(super) struct PipeWriter {
+    pipe: Box<dyn Write + Send>,
+    bytes: u64,
+}
+
+impl PipeWriter {
+    pub(super) fn create(
+        pipe: Box<dyn Write + Send>,
+        events: &[EventDescription],
+        mut features: Features,
+    ) -> io::Result<Self> {
+        let attr_bytes = longest_attr(events).max(LEAST_ATTR_BYTES);
+        features.set_events(events, attr_bytes);
+        let mut out = Vec::new();
+        out.put([MAGIC, 2 * WORD as u64]);
+        for event in events {
+            out.put_record(kind::HEADER_ATTR, 0, |out| {
+                out.extend(event.attr_of_length(attr_bytes));
+                out.put(event.id);
+            });
+        }
+        for (id, content) in features.iter().filter(|&(id, _)| id != FeatureId::TracingData) {
+            put_feature(&mut out, id as u64, content);
+        }
+        put_feature(&mut out, END_OF_FEATURES, &[]);
+        if let Some((_, content)) = features.iter().find(|&(id, _)| id == FeatureId::TracingData) {
+            // It can be longer than any record, so it follows one that gives its length.
+            let padded = content.len().next_multiple_of(WORD);
+            out.put_record(kind::HEADER_TRACING_DATA, 0, |out| out.put([padded as u32, 0]));
+            put_in_words(&mut out, content);
+        }
+        let mut writer = Self { pipe, bytes: 0 };
+        writer.append(&out)?;
+        Ok(writer)
+    }
+
+    pub(super) fn append(&mut self, records: &[u8]) -> io::Result<()> {
+        self.pipe.write_all(records)?;
+        self.bytes += records.len() as u64;
+        Ok(())
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+}
+
+/// A section that is too long for a record is left out. Readers can do without any of them.
+fn put_feature(out: &mut Vec<u8>, id: u64, content: &[u8]) {
+    if content.len() <= Header::MOST_RECORD_BYTES - Header::BYTES - 2 * WORD {
+        out.put_record(kind::HEADER_FEATURE, 0, |out| {
+            out.put(id);
+            put_in_words(out, content);
+        });
+    }
+}
+
+fn put_in_words(out: &mut Vec<u8>, content: &[u8]) {
+    let end = out.len() + content.len().next_multiple_of(WORD);
+    out.extend_from_slice(content);
+    out.resize(end, 0);
+}

@@ -1,0 +1,120 @@
+use super::abi;
+
+/// What an event writes to its ring.
+///
+/// Every sample starts with its event's id, address, thread, time and CPU, and every other record
+/// ends with those but the address. Times are of `CLOCK_MONOTONIC`, as BPF's are.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Records {
+    /// How often it takes a sample. `None` is never.
+    pub rate: Option<Rate>,
+    /// Each sample says how many events it stands for. A software event with a fixed period then
+    /// takes a sample of every event, whatever that period is.
+    pub with_period: bool,
+    /// Each sample has the callers.
+    pub call_graph: Option<CallGraph>,
+    /// Each sample has a tracepoint's fields, or what a BPF program wrote.
+    pub with_raw_data: bool,
+    /// Which changes to tasks and code it tells of.
+    pub tracking: Tracking,
+    /// Reading it tells how many records found no room. Linux has that from 6.0 on.
+    pub counts_loss: bool,
+    /// If it owns the ring, the reader is woken each time that this many bytes have come.
+    pub wake_bytes: u32,
+}
+
+/// How often to take a sample.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rate {
+    /// Once in this many events.
+    Period(u64),
+    /// This many times in a second.
+    Frequency(u64),
+}
+
+/// How to find a sample's callers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CallGraph {
+    /// The kernel follows frame pointers.
+    FramePointers,
+    /// The kernel does for its own code, and copies the user's registers and stack to unwind later.
+    Dwarf {
+        /// How much of the stack; a multiple of 8.
+        stack_bytes: u16,
+    },
+}
+
+/// Changes that a reader needs to make sense of addresses.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tracking {
+    /// Tasks' births, names, code mappings and deaths.
+    pub tasks: bool,
+    /// Their other mappings, in which unwinders look for tables.
+    pub data_mappings: bool,
+    /// Code that the kernel makes, such as BPF programs.
+    pub kernel_code: bool,
+}
+
+impl CallGraph {
+    /// The registers that unwinding needs, as the bits of this architecture's `perf_regs.h`.
+    pub const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
+        // All general ones; the kernel refuses DS, ES, FS and GS.
+        0xff_0fff
+    } else if cfg!(target_arch = "aarch64") {
+        (1 << 33) - 1
+    } else if cfg!(target_arch = "powerpc64") {
+        (1 << 43) - 1
+    } else {
+        (1 << 34) - 1
+    };
+}
+
+impl Records {
+    pub(super) fn store_in(self, raw: &mut abi::perf_event_attr) {
+        let stack_bytes = match self.call_graph {
+            Some(CallGraph::Dwarf { stack_bytes }) => Some(stack_bytes),
+            _ => None,
+        };
+        let always = abi::PERF_SAMPLE_IDENTIFIER
+            | abi::PERF_SAMPLE_IP
+            | abi::PERF_SAMPLE_TID
+            | abi::PERF_SAMPLE_TIME
+            | abi::PERF_SAMPLE_CPU;
+        let fields = [
+            (true, always),
+            (self.with_period, abi::PERF_SAMPLE_PERIOD),
+            (self.call_graph.is_some(), abi::PERF_SAMPLE_CALLCHAIN),
+            (self.with_raw_data, abi::PERF_SAMPLE_RAW),
+            (stack_bytes.is_some(), abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER),
+        ];
+        raw.sample_type =
+            fields.iter().filter(|(wanted, _)| *wanted).map(|it| u64::from(it.1)).sum();
+        raw.set_sample_id_all(1);
+        raw.set_use_clockid(1);
+        raw.clockid = libc::CLOCK_MONOTONIC;
+
+        if let Some(Rate::Period(number) | Rate::Frequency(number)) = self.rate {
+            raw.sample_period = number;
+            raw.set_freq(matches!(self.rate, Some(Rate::Frequency(_))).into());
+        }
+        if let Some(stack_bytes) = stack_bytes {
+            raw.sample_regs_user = CallGraph::USER_REGISTERS;
+            raw.sample_stack_user = stack_bytes.into();
+            raw.set_exclude_callchain_user(1);
+        }
+        if self.counts_loss {
+            raw.read_format |= u64::from(abi::PERF_FORMAT_LOST);
+        }
+        raw.set_watermark((self.wake_bytes > 0).into());
+        raw.wakeup_events = self.wake_bytes;
+
+        let Tracking { tasks, data_mappings, kernel_code } = self.tracking;
+        raw.set_task(tasks.into());
+        raw.set_comm(tasks.into());
+        raw.set_comm_exec(tasks.into());
+        raw.set_mmap(tasks.into());
+        raw.set_mmap2(tasks.into());
+        raw.set_mmap_data(data_mappings.into());
+        raw.set_ksymbol(kernel_code.into());
+    }
+}

@@ -1,0 +1,139 @@
+//! The memory through which the kernel hands over records.
+
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::io::Errno;
+
+use super::{Attr, PerfEvent, Records, Scope, abi};
+
+/// The reader is woken each time that this part of a ring has filled.
+const WAKES_PER_LAP: usize = 4;
+
+/// The thread id that stands for the caller.
+const THIS_THREAD: u32 = 0;
+
+/// One CPU's ring. Its descriptor becomes readable as it fills.
+///
+/// An event that is mapped can never be sent elsewhere, so the ring belongs to a dummy.
+#[derive(Debug)]
+pub struct Ring {
+    memory: MmapRaw,
+    owner: PerfEvent,
+    cpu: u32,
+    /// The position of the first unread byte, counted since the ring was made.
+    tail: u64,
+}
+
+/// A way to send events to a ring, from any thread.
+///
+/// While it moves an event, the kernel holds a lock of the event that names the ring, and `poll`
+/// waits for that lock too. So the ring's owner is never used for this.
+#[derive(Debug)]
+pub struct Inlet {
+    event: PerfEvent,
+    cpu: u32,
+}
+
+impl Ring {
+    /// A ring of `bytes`, which must be a power of two and at least a page.
+    ///
+    /// `EPERM` is too little locked memory.
+    pub fn new(cpu: u32, bytes: usize) -> io::Result<Self> {
+        let wake_bytes = u32::try_from(bytes / WAKES_PER_LAP).unwrap_or(u32::MAX);
+        // On the thread that outlives all others, since an event of a dead one polls as hung up.
+        let owner = open_dummy(std::process::id(), cpu, wake_bytes)?;
+        let length = rustix::param::page_size() + bytes;
+        let memory = MmapOptions::new().len(length).map_raw(owner.as_fd().as_raw_fd())?;
+        Ok(Self { memory, owner, cpu, tail: 0 })
+    }
+
+    /// How much it holds when it is full.
+    pub fn bytes(&self) -> usize {
+        self.memory.len() - rustix::param::page_size()
+    }
+
+    /// A new way in.
+    pub fn inlet(&self) -> Result<Inlet, Errno> {
+        Inlet::beside(&self.owner, std::process::id(), self.cpu)
+    }
+
+    /// The whole records that wait to be read. The second part continues the first.
+    pub fn unread(&self) -> [&[u8]; 2] {
+        let head = self.control(offset_of!(abi::perf_event_mmap_page, data_head));
+        let size = self.bytes();
+        let waiting = (head.load(Ordering::Acquire).wrapping_sub(self.tail) as usize).min(size);
+        let start = self.tail as usize % size;
+        let first = waiting.min(size - start);
+        // SAFETY: both parts lie in the mapping, after its first page. The kernel has finished
+        // with them, and writes there again only after `release`, which needs `&mut self`.
+        unsafe {
+            let data = self.memory.as_ptr().add(rustix::param::page_size());
+            [
+                std::slice::from_raw_parts(data.add(start), first),
+                std::slice::from_raw_parts(data, waiting - first),
+            ]
+        }
+    }
+
+    /// How much waits to be read.
+    pub fn unread_bytes(&self) -> usize {
+        self.unread().iter().map(|part| part.len()).sum()
+    }
+
+    /// Gives the room of the first unread `bytes` back to the kernel.
+    pub fn release(&mut self, bytes: usize) {
+        self.tail += bytes.min(self.unread_bytes()) as u64;
+        // The kernel must not overwrite what we have yet to finish reading.
+        fence(Ordering::SeqCst);
+        let tail = self.control(offset_of!(abi::perf_event_mmap_page, data_tail));
+        tail.store(self.tail, Ordering::Release);
+    }
+
+    fn control(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: callers name an aligned word of the first page, which lives as long as `self`,
+        // and which the kernel reads and writes only whole.
+        unsafe { AtomicU64::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.owner.as_fd()
+    }
+}
+
+impl Inlet {
+    fn beside(other: &PerfEvent, thread: u32, cpu: u32) -> Result<Self, Errno> {
+        let event = open_dummy(thread, cpu, 0)?;
+        event.share_ring_of(other).map(|()| Self { event, cpu })
+    }
+
+    /// Another way into the same ring, which shares no lock with those of other threads.
+    pub fn for_this_thread(&self) -> Result<Self, Errno> {
+        Self::beside(&self.event, THIS_THREAD, self.cpu)
+    }
+
+    /// Sends the records of an event on the ring's CPU here, and those of its heirs.
+    ///
+    /// If it had a ring, this takes an RCU grace period, during which that one still gets them.
+    pub fn connect(&self, event: &PerfEvent) -> Result<(), Errno> {
+        event.share_ring_of(&self.event)
+    }
+
+    /// Waits until each record that any CPU has begun, in any ring, is complete.
+    pub fn await_writers(&self) -> Result<(), Errno> {
+        // Writers hold the RCU read lock. `membarrier` would wait for them too, but not where
+        // there are `nohz_full` CPUs.
+        self.for_this_thread()?.connect(&self.for_this_thread()?.event)
+    }
+}
+
+fn open_dummy(thread: u32, cpu: u32, wake_bytes: u32) -> Result<PerfEvent, Errno> {
+    let records = Some(Records { wake_bytes, ..Records::default() });
+    let attr = Attr { disabled: true, records, ..Attr::dummy() };
+    PerfEvent::open(&attr, Scope::ThreadOnCpu(thread, cpu), None)
+}

@@ -1,0 +1,231 @@
+//! `ctxperf record`: samples into perf.data, with buffers that grow.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use ctxperf_core::context::Selector;
+use ctxperf_core::count::{Cpus, Target};
+use ctxperf_core::export::Separator;
+use ctxperf_core::model::{grouped, size_text};
+use ctxperf_core::record::{Bounds, Options, Plan, Progress, RecordError, Recorder};
+use ctxperf_data::writer::Sink;
+use ctxperf_kernel::perf_event::{CallGraph, Rate};
+
+use crate::flags::{EventFlags, OutputFlags, RunFlags, TargetFlags, duration, sampling};
+use crate::output::{Output, RecordingFile, StatusLine, print_once};
+use crate::session::{End, Limits, Span, Step};
+
+const EXAMPLES: &str = "\
+Examples:
+  ctxperf record -g -- make                      a command and its children, with callers
+  ctxperf record -a -g -d 10 -z                  the machine for ten seconds, compressed
+  ctxperf record -e sched:sched_switch -p 1234   every context switch of a process
+  ctxperf record -a -g --irq NET_RX -d 10        only samples inside one softirq
+  ctxperf record -o - -- make | perf script      through a pipe";
+
+/// A second stop signal ends the wait for a stuck output only after this long, since `timeout`
+/// and the like send two at once.
+const LEAST_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Record {
+    #[command(flatten)]
+    events: EventFlags,
+
+    /// Take this many samples a second, or `max` [default: 4000; every event of a tracepoint]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = sampling::frequency)]
+    freq: Option<Rate>,
+
+    /// Take a sample once in N events
+    #[arg(short, long, value_name = "N", value_parser = sampling::period, conflicts_with = "freq")]
+    count: Option<Rate>,
+
+    /// Record each sample's callers, by frame pointers
+    #[arg(short = 'g')]
+    callers: bool,
+
+    /// Record callers by `fp`, or by `dwarf[,BYTES]`, which copies the stack to unwind later
+    #[arg(long, value_name = "HOW", value_parser = sampling::call_graph)]
+    call_graph: Option<CallGraph>,
+
+    /// Also log when each CPU enters and leaves each handler
+    #[arg(long)]
+    context: bool,
+
+    /// Keep only samples inside these handlers, by number, name or glob: 24,nvme*,NET_RX
+    #[arg(long, value_name = "LIST")]
+    irq: Vec<Selector>,
+
+    /// Let each CPU's ring grow within these sizes, such as 64K,32M; equal ones turn growth off
+    #[arg(long, value_name = "[MIN,]MAX", help_heading = "Buffers")]
+    buffer: Option<Bounds>,
+
+    /// Leave a ring alone while it loses less than this
+    #[arg(long, value_name = "PERCENT", value_parser = sampling::percentage)]
+    #[arg(default_value = "0", help_heading = "Buffers")]
+    tolerate_loss: f64,
+
+    /// Read the rings with N threads [default: one for every 16 CPUs]
+    #[arg(long, value_name = "N", help_heading = "Buffers")]
+    threads: Option<NonZeroUsize>,
+
+    /// Leave the readers at the workload's priority
+    #[arg(long, help_heading = "Buffers")]
+    no_boost: bool,
+
+    #[command(flatten)]
+    target: TargetFlags,
+
+    /// Stop after this long, such as 10s or 500ms; a bare number is seconds
+    #[arg(short, long, value_parser = duration::seconds_by_default, help_heading = "Run")]
+    duration: Option<Duration>,
+
+    /// Write the recording to FILE; `-` is stdout, in pipe mode
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data", help_heading = "Output")]
+    output: PathBuf,
+
+    /// Compress with zstd, at a level from 1 to 22
+    #[arg(short = 'z', long, value_name = "LEVEL", help_heading = "Output")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=22))]
+    compression_level: Option<u8>,
+
+    /// Print the summary as CSV, with SEP between fields
+    #[arg(short = 'x', long, value_name = "SEP", help_heading = "Output")]
+    field_separator: Option<Separator>,
+
+    /// Print the summary as one JSON object
+    #[arg(long, conflicts_with = "field_separator", help_heading = "Output")]
+    json: bool,
+
+    /// Run this command, and record until it exits
+    #[arg(trailing_var_arg = true, value_name = "COMMAND", help_heading = None)]
+    command: Vec<OsString>,
+}
+
+impl Record {
+    pub fn run(self) -> Result<ExitCode> {
+        let host = self.events.host()?;
+        let target = self.target.target(&host, self.events.cpus(&host)?)?;
+        let plan = Plan::new(&host, &self.events.events, self.events.guests(), self.options())?;
+        let format =
+            OutputFlags { output: None, field_separator: self.field_separator, json: self.json };
+        if self.events.dry_run {
+            let cpus =
+                target.as_ref().and_then(Target::cpus).unwrap_or(&Cpus::All).online(&host)?;
+            print_once(&format, &plan.dry_run(&cpus))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+
+        let mut summary = Output::open(&format, true)?;
+        let (mut file, sink) = RecordingFile::open(&self.output)?;
+        let run =
+            RunFlags { duration: self.duration, interval: None, command: self.command.clone() };
+        let limits = Limits::new(run.clone())?.until_exit_of(self.target.tasks());
+        let mut span = limits.prepare()?;
+        ctxperf_kernel::signals::survive_file_size_limit();
+
+        let target =
+            target.or(span.command_pid().map(Target::Command)).unwrap_or(Target::Cpus(Cpus::All));
+        let subject = if matches!(target, Target::Command(_)) {
+            run.command_text()
+        } else {
+            target.to_string()
+        };
+        let is_file = matches!(sink, Sink::File(_));
+        let explain = |error: RecordError| self.explain(error, is_file);
+        let mut recorder = Recorder::open(plan, &target, sink).map_err(explain)?;
+        recorder.begin()?;
+        let end = match span.start()? {
+            // Nothing has run, so an older recording is worth more than this one.
+            Step::End(end) => return Ok(span.finish(end)?.into()),
+            _ => {
+                file.claim()?;
+                follow(&mut recorder, &mut span, explain)?
+            }
+        };
+        recorder.stop()?;
+        let status = span.finish(end)?;
+
+        let stopped = Instant::now();
+        let mut gives_up = || limits.take_signal() && stopped.elapsed() > LEAST_WAIT;
+        let title = format!("Recorded {subject} to {}", self.destination());
+        summary.print(&recorder.finish(title, &mut gives_up).map_err(explain)?)?;
+        Ok(status.into())
+    }
+
+    fn options(&self) -> Options {
+        Options {
+            rate: self.freq.or(self.count),
+            call_graph: self.call_graph.or(self.callers.then_some(CallGraph::FramePointers)),
+            bounds: self.buffer.unwrap_or_default(),
+            tolerated_loss: self.tolerate_loss,
+            compression: self.compression_level,
+            logs_contexts: self.context,
+            selector: Selector::union(self.irq.iter().cloned()),
+            raises_priority: !self.no_boost,
+            readers: self.threads,
+            command_line: std::env::args_os().collect(),
+        }
+    }
+
+    fn destination(&self) -> String {
+        if self.output.as_os_str() == "-" {
+            "stdout".to_owned()
+        } else {
+            self.output.display().to_string()
+        }
+    }
+
+    /// Adds to a failed write what was saved, and the cure.
+    fn explain(&self, error: RecordError, is_file: bool) -> anyhow::Error {
+        let RecordError::Write { cause, written } = error else { return error.into() };
+        let saved = match written {
+            1.. if is_file => {
+                format!("; it holds the first {} and is readable", size_text(written))
+            }
+            _ => String::new(),
+        };
+        let cure = match cause.kind() {
+            ErrorKind::BrokenPipe => "its reader has gone",
+            ErrorKind::FileTooLarge => "raise `ulimit -f`, or make it smaller with -z",
+            _ => "free some space, or choose another place with -o",
+        };
+        anyhow!("cannot write to {}: {cause}{saved}; {cure}", self.destination())
+    }
+}
+
+/// Tends the recorder and shows its progress, until something ends the run.
+fn follow(
+    recorder: &mut Recorder,
+    span: &mut Span<'_>,
+    explain: impl Fn(RecordError) -> anyhow::Error,
+) -> Result<End> {
+    let mut line = StatusLine::default();
+    let hint = if span.is_open_ended() { "; Ctrl-C ends" } else { "" };
+    loop {
+        if let Step::End(end) = span.wait()? {
+            return Ok(end);
+        }
+        recorder.maintain().map_err(&explain)?;
+        line.show(&(progress_text(recorder.progress()) + hint));
+    }
+}
+
+fn progress_text(progress: Progress) -> String {
+    let Progress { samples, lost, bytes, ring_bytes: [smallest, largest] } = progress;
+    let (samples, lost) = (grouped(&samples.to_string()), grouped(&lost.to_string()));
+    let range =
+        if smallest < largest { format!("{} to ", size_text(smallest)) } else { String::new() };
+    format!(
+        "{samples} samples, {lost} lost, {}; rings {range}{}",
+        size_text(bytes),
+        size_text(largest)
+    )
+}

@@ -1,0 +1,121 @@
+//! Finding what `-o` names, with the care that root owes to paths that others can write to.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC};
+use rustix::io::Errno;
+
+/// As many links as the kernel follows in one path.
+const MOST_LINKS: usize = 40;
+
+/// A name in a directory that is held open, so that nobody can swap the path to it.
+#[derive(Debug)]
+pub struct Entry {
+    directory: OwnedFd,
+    name: OsString,
+    /// `NOFOLLOW`, unless the name is a link of procfs.
+    follow: OFlags,
+}
+
+impl Entry {
+    pub fn open(&self, flags: OFlags) -> Result<OwnedFd, Errno> {
+        self.open_with(flags, Mode::empty())
+    }
+
+    /// Makes a file here, where there must be none.
+    pub fn create(&self, permissions: u32) -> Result<OwnedFd, Errno> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+        self.open_with(flags, Mode::from_raw_mode(permissions))
+    }
+
+    /// What is here, if anything is. A link of procfs counts as a link.
+    pub fn file_type(&self) -> Result<Option<FileType>, Errno> {
+        match fs::statat(&self.directory, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => Ok(None),
+            stat => Ok(Some(FileType::from_raw_mode(stat?.st_mode))),
+        }
+    }
+
+    pub fn name(&self) -> &OsStr {
+        &self.name
+    }
+
+    /// Another name in the same directory.
+    pub fn sibling(&self, name: OsString) -> io::Result<Self> {
+        Ok(Self { directory: self.directory.try_clone()?, name, follow: OFlags::NOFOLLOW })
+    }
+
+    pub fn rename_to(&self, other: &Self) -> Result<(), Errno> {
+        fs::renameat(&self.directory, &self.name, &other.directory, &other.name)
+    }
+
+    pub fn remove(&self) -> Result<(), Errno> {
+        fs::unlinkat(&self.directory, &self.name, AtFlags::empty())
+    }
+
+    fn open_with(&self, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
+        fs::openat(&self.directory, &self.name, flags | self.follow | OFlags::CLOEXEC, mode)
+    }
+
+    /// The symbolic link of this name, if it is one, and one that we may follow.
+    fn trusted_link(&self) -> io::Result<Option<OwnedFd>> {
+        let Ok(fd) = self.open(OFlags::PATH) else { return Ok(None) };
+        let stat = fs::fstat(&fd)?;
+        if FileType::from_raw_mode(stat.st_mode) != FileType::Symlink {
+            return Ok(None);
+        }
+        if rustix::process::geteuid().is_root() && stat.st_uid != 0 {
+            return Err(io::Error::other(format!(
+                "`{}` is a symbolic link of user {}, which root does not follow; name its target",
+                self.name.display(),
+                stat.st_uid
+            )));
+        }
+        Ok(Some(fd))
+    }
+}
+
+/// Walks `path` a name at a time, so as to see who owns each symbolic link on the way.
+pub fn resolve(path: &Path) -> io::Result<Entry> {
+    let mut directory = fs::openat(CWD, ".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        // An absolute path needs no access to the working directory.
+        .or_else(|error| if path.is_absolute() { root_directory() } else { Err(error) })?;
+    let mut remaining: Vec<_> = names_last_first(path).collect();
+    let mut links = 0;
+    while let Some(name) = remaining.pop() {
+        let mut entry = Entry { directory, name, follow: OFlags::NOFOLLOW };
+        if let Some(link) = entry.trusted_link()? {
+            links += 1;
+            if links > MOST_LINKS {
+                return Err(Errno::LOOP.into());
+            }
+            if fs::fstatfs(&link)?.f_type != PROC_SUPER_MAGIC {
+                let target = fs::readlinkat(&link, "", Vec::new())?;
+                remaining.extend(names_last_first(OsStr::from_bytes(target.as_bytes()).as_ref()));
+                directory = entry.directory;
+                continue;
+            }
+            // Only the kernel can follow a link such as /proc/self/fd/1.
+            entry.follow = OFlags::empty();
+        }
+        if remaining.is_empty() {
+            return Ok(entry);
+        }
+        directory = entry.open(OFlags::PATH | OFlags::DIRECTORY)?;
+    }
+    Err(Errno::NOENT.into())
+}
+
+fn root_directory() -> Result<OwnedFd, Errno> {
+    fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+}
+
+fn names_last_first(path: &Path) -> impl Iterator<Item = OsString> {
+    // `Path` drops a final slash, which asks for a directory.
+    let slash = path.as_os_str().as_bytes().ends_with(b"/").then(|| ".".into());
+    slash.into_iter().chain(path.iter().rev().map(OsStr::to_owned))
+}
