@@ -4,22 +4,26 @@
 //! and `ctxperf-workload` unless they declare the need. Everything here panics to fail a test.
 
 mod call;
+mod cgroup;
 mod edu;
 mod kernel_counts;
 mod lock;
 mod needs;
 mod outcome;
 mod programs;
+mod recording;
 mod running;
 mod sysctl;
 
 pub use call::{Call, ctxperf};
+pub use cgroup::Cgroup;
 pub use edu::Edu;
 pub use kernel_counts::KernelCounts;
 pub use lock::measure_alone;
-pub use needs::{Need, cgroup_mount, corpus, cpu_count, forces_threads};
+pub use needs::{Need, cgroup_mount, corpus, cpu_count, forces_threads, newer_perf};
 pub use outcome::{Outcome, note_codes, number, rows};
 pub use programs::{ctxperf_path, workload, workload_path};
+pub use recording::{Recording, Sample};
 pub use running::Running;
 pub use rustix::process::Signal;
 pub use sysctl::Sysctl;

@@ -40,9 +40,11 @@ pub enum Need {
     TwoCpus,
     /// `perf` on `PATH`.
     Perf,
+    /// A recent perf, which `CTXPERF_NEWER_PERF` names.
+    NewerPerf,
     /// `sh` on `PATH`; busybox's will do.
     Shell,
-    /// `ip`, `ethtool` and `unshare` on `PATH`.
+    /// `ip`, `ethtool`, `unshare` and `setpriv` on `PATH`.
     NetTools,
     /// Not `PREEMPT_RT`, where tasks preempt softirqs and threads run the timers.
     NotRealtime,
@@ -75,6 +77,11 @@ pub enum Need {
 /// The directory that [`Need::Corpus`] stands for.
 pub fn corpus() -> PathBuf {
     env::var_os("CTXPERF_CORPUS").unwrap_or_default().into()
+}
+
+/// The program that [`Need::NewerPerf`] stands for.
+pub fn newer_perf() -> PathBuf {
+    env::var_os("CTXPERF_NEWER_PERF").unwrap_or_default().into()
 }
 
 /// The directory that [`Need::Cgroups`] stands for.
@@ -143,9 +150,10 @@ impl Need {
                 "it needs two CPUs",
             ),
             Self::Perf => (crate::programs::on_path("perf").is_some(), "perf is not installed"),
+            Self::NewerPerf => (newer_perf().is_file(), "CTXPERF_NEWER_PERF names no program"),
             Self::Shell => (crate::programs::on_path("sh").is_some(), "there is no shell"),
             Self::NetTools => (
-                ["ip", "ethtool", "unshare"]
+                ["ip", "ethtool", "unshare", "setpriv"]
                     .iter()
                     .all(|name| crate::programs::on_path(name).is_some()),
                 "iproute2, ethtool or util-linux is not installed",

@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
 
 use crate::Outcome;
@@ -89,8 +89,20 @@ impl Running {
 
     /// Lets a workload with `--wait` go on.
     pub fn proceed(&mut self) {
+        self.send_line("");
+    }
+
+    /// Writes a line to stdin.
+    pub fn send_line(&mut self, line: &str) {
         let stdin = self.child.stdin.as_mut().expect("stdin is open");
-        stdin.write_all(b"\n").expect("the workload reads its stdin");
+        stdin.write_all(format!("{line}\n").as_bytes()).expect("the workload reads its stdin");
+    }
+
+    /// Stops this process alone, and returns once all its threads have stopped.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let process = WaitId::Pid(Pid::from_child(&self.child));
+        waitid(process, WaitIdOptions::STOPPED).expect("the process is our child");
     }
 
     /// Stops reading, as `head` does.

@@ -4,7 +4,7 @@
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::encode::{Encode, WORD};
-use crate::record::{Header, kind};
+use crate::record::Header;
 
 const HANDLER: [u8; 8] = *b"ctxHANDL";
 const CHANGES: [u8; 8] = *b"ctxCHNGS";
@@ -30,7 +30,7 @@ pub struct Change {
 
 /// Gives a handler its number. It precedes the first change that has that number.
 pub fn append_handler(out: &mut Vec<u8>, number: u32, irq: Option<u32>, kind: &str, name: &str) {
-    append(out, HANDLER, |out| {
+    out.put_own_record(HANDLER, |out| {
         out.put([number, irq.unwrap_or(u32::MAX)]);
         out.put_padded(kind.as_bytes(), WORD);
         out.put_padded(name.as_bytes(), WORD);
@@ -40,7 +40,7 @@ pub fn append_handler(out: &mut Vec<u8>, number: u32, irq: Option<u32>, kind: &s
 /// Logs changes of one CPU, oldest first.
 pub fn append_changes(out: &mut Vec<u8>, cpu: u32, changes: &[Change]) {
     for changes in changes.chunks(Header::MOST_RECORD_BYTES / size_of::<Change>() - 2) {
-        append(out, CHANGES, |out| {
+        out.put_own_record(CHANGES, |out| {
             out.put([cpu, changes.len() as u32]);
             out.extend_from_slice(changes.as_bytes());
         });
@@ -49,14 +49,7 @@ pub fn append_changes(out: &mut Vec<u8>, cpu: u32, changes: &[Change]) {
 
 /// Tells that an event's samples are taken by a hardirq, and so belong to what that interrupted.
 pub fn append_interrupting_event(out: &mut Vec<u8>, id: u64) {
-    append(out, INTERRUPTS, |out| out.put(id));
-}
-
-fn append(out: &mut Vec<u8>, tag: [u8; 8], body: impl FnOnce(&mut Vec<u8>)) {
-    out.put_record(kind::HEADER_EVENT_TYPE, 0, |out| {
-        out.put(tag);
-        body(out);
-    });
+    out.put_own_record(INTERRUPTS, |out| out.put(id));
 }
 
 #[cfg(test)]

@@ -2,13 +2,16 @@
 
 use zerocopy::{Immutable, IntoBytes};
 
-use crate::record::Header;
+use crate::record::{Header, kind};
 
 /// Records, and the texts in them, end on a multiple of this.
 pub(crate) const WORD: usize = 8;
 
 /// Texts outside records are padded to a multiple of this.
 pub(crate) const NAME_ALIGNMENT: usize = 64;
+
+/// perf warns of a shorter record of the kind that ours go by.
+pub(crate) const LEAST_OWN_RECORD_BYTES: usize = 80;
 
 pub(crate) trait Encode {
     fn put(&mut self, value: impl IntoBytes + Immutable);
@@ -21,6 +24,9 @@ pub(crate) trait Encode {
 
     /// A record whose content `body` appends. That must be less than 64 KiB.
     fn put_record(&mut self, kind: u32, misc: u16, body: impl FnOnce(&mut Self));
+
+    /// A record of ctxperf's own, which `tag` tells from the others.
+    fn put_own_record(&mut self, tag: [u8; 8], body: impl FnOnce(&mut Self));
 }
 
 impl Encode for Vec<u8> {
@@ -46,5 +52,14 @@ impl Encode for Vec<u8> {
         debug_assert!(self.len() - start <= Header::MOST_RECORD_BYTES);
         let header = Header { kind, misc, size: (self.len() - start) as u16 };
         self[start..][..Header::BYTES].copy_from_slice(header.as_bytes());
+    }
+
+    fn put_own_record(&mut self, tag: [u8; 8], body: impl FnOnce(&mut Self)) {
+        let least_end = self.len() + LEAST_OWN_RECORD_BYTES;
+        self.put_record(kind::HEADER_EVENT_TYPE, 0, |out| {
+            out.put(tag);
+            body(out);
+            out.resize(out.len().max(least_end), 0);
+        });
     }
 }

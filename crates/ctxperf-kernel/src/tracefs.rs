@@ -75,7 +75,8 @@ impl Tracefs {
     pub fn read(&self, path: &str) -> io::Result<Option<Vec<u8>>> {
         match rustix::fs::openat(&self.root, path, OFlags::CLOEXEC, Mode::empty()) {
             Ok(file) => {
-                let mut content = Vec::new();
+                // Some files give all that they ever will to the first read.
+                let mut content = Vec::with_capacity(8192);
                 File::from(file).read_to_end(&mut content).map(|_| Some(content))
             }
             Err(errno) if is_absent(errno) => Ok(None),

@@ -8,6 +8,7 @@ mod irq;
 mod lab;
 mod list;
 mod output;
+mod record;
 mod session;
 mod stat;
 mod stat_limits;

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use ctxperf_tests::{
-    Running, cgroup_mount, ctxperf, measure_alone, needs, note_codes, number, rows, workload,
+    Cgroup, Running, ctxperf, measure_alone, needs, note_codes, number, rows, workload,
     workload_path,
 };
 use serde_json::Value;
@@ -87,25 +87,17 @@ fn a_thread_is_itself_alone() {
 fn a_cgroup_is_its_own_tasks_and_those_below_it() {
     needs!(Tracefs, Cgroups);
     let _alone = measure_alone();
-    let mount = cgroup_mount().unwrap();
-    let mut parent = tempfile::Builder::new().prefix("ctxperf-").tempdir_in(&mount).unwrap();
-    parent.disable_cleanup(true);
-    let (parent, name) = (parent.path(), parent.path().file_name().unwrap().to_str().unwrap());
-    for child in ["busy", "empty"] {
-        fs::create_dir(parent.join(child)).unwrap();
-    }
+    let parent = Cgroup::new();
+    let (busy, empty) = (parent.child("busy"), parent.child("empty"));
     let (inside, outside) = (waiting("syscalls 100 --children 1"), waiting("syscalls 5000"));
-    fs::write(parent.join("busy/cgroup.procs"), inside.pid().to_string()).unwrap();
+    busy.add(inside.pid());
 
-    let flags = format!("stat --json -e {CALLS} -G {name},/{name}/busy,{}/empty", parent.display());
+    let name = parent.name();
+    let flags = format!("stat --json -e {CALLS} -G {name},/{name}/busy,{}", empty.path().display());
     let stat = ctxperf(&flags).start_measuring();
     outside.finish().exited(0);
     inside.finish().exited(0);
-    let outcome = stat.finish();
-    for directory in ["busy", "empty", ""] {
-        fs::remove_dir(parent.join(directory)).unwrap();
-    }
-    let report = outcome.report();
+    let report = stat.finish().report();
     let counts: Vec<_> = rows(&report).iter().map(|row| number(&row["events"], CALLS)).collect();
     assert_eq!(counts, [200, 200, 0], "{report}");
     assert_eq!(rows(&report)[0]["cgroup"], name);

@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::rig::Rig;
+use super::storm;
 use super::targets::Tool;
 
 const DATAGRAMS: &str = "udp 50000 --time";
@@ -20,6 +21,11 @@ pub enum Measure {
     StartToExit,
     Memory,
     MemoryGrowth,
+    StormLoss,
+    StalledStormLoss,
+    CpuPerSample,
+    LockedMemory,
+    RecordStartToExit,
 }
 
 impl Measure {
@@ -30,6 +36,13 @@ impl Measure {
             Self::StartToExit => "Start to exit around `true`, in ms",
             Self::Memory => "Resident memory under load, in MiB",
             Self::MemoryGrowth => "Resident memory after more load and reports, in % of its start",
+            Self::StormLoss => "Samples lost in the storm, in %",
+            Self::StalledStormLoss => {
+                "Samples lost in the storm when a pipe stalls for 500 ms, in %"
+            }
+            Self::CpuPerSample => "The recorder's CPU time per sample kept in the storm, in ns",
+            Self::LockedMemory => "Locked memory that loses no sample of one busy CPU, in KiB",
+            Self::RecordStartToExit => "Start to exit of a recording of `true`, in ms",
         }
     }
 
@@ -38,7 +51,7 @@ impl Measure {
         match self {
             Self::PerSoftirq => rig.cost_of(DATAGRAMS).map(Some),
             Self::PerSwitch => rig.cost_of(SWITCHES).map(Some),
-            Self::StartToExit | Self::Memory | Self::MemoryGrowth => Ok(None),
+            _ => Ok(None),
         }
     }
 
@@ -50,11 +63,15 @@ impl Measure {
         match self {
             Self::PerSoftirq => rig.with_attached(tool, |_| rig.cost_of(DATAGRAMS)),
             Self::PerSwitch => rig.with_attached(tool, |_| rig.cost_of(SWITCHES)),
-            Self::StartToExit => {
+            Self::StartToExit | Self::RecordStartToExit => {
                 let start = Instant::now();
                 rig.run_around(tool, "/bin/true")?;
                 Ok(start.elapsed().as_secs_f64() * 1e3)
             }
+            Self::StormLoss => storm::loss(rig, tool),
+            Self::StalledStormLoss => storm::loss_when_stalled(rig, tool),
+            Self::CpuPerSample => storm::cpu_per_sample(rig, tool),
+            Self::LockedMemory => storm::locked_kib(rig, tool),
             Self::Memory => rig.with_attached(tool, |pid| memory_after(1, pid)),
             Self::MemoryGrowth => rig.with_attached(tool, |pid| {
                 let start = memory_after(1, pid)?;

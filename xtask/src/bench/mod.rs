@@ -3,6 +3,7 @@
 mod measure;
 mod rig;
 mod sample;
+mod storm;
 mod targets;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use self::measure::Measure;
 use self::rig::Rig;
 use self::sample::Sample;
-use self::targets::{TARGETS, Target, Tool};
+use self::targets::{Goal, TARGETS, Target, Tool};
 use crate::process::{cargo, is_root, read, run};
 
 #[derive(Debug, clap::Args)]
@@ -119,19 +120,27 @@ impl Bench {
 }
 
 fn verdict(target: &Target, results: &Results) -> String {
-    let median = |tool| results.get(&tool)?.as_ref().ok()?.median();
-    let Target { name, at_most, .. } = target;
+    let sample = |tool| results.get(&tool)?.as_ref().ok();
+    let (name, word) = (target.name, |is_met| if is_met { "met" } else { "MISSED" });
+    let Some((ours, median)) = sample(target.ours).and_then(|it| Some((it, it.median()?))) else {
+        return format!("{name}: NOT MEASURED");
+    };
     let (basis, of) = match target.peer {
-        Some(peer) => (median(peer), peer.name),
+        Some(peer) => (sample(peer).and_then(Sample::median), peer.name),
         None => (Some(100.0), "its start"),
     };
     // A peer whose cost is lost in the noise is no basis for a ratio.
-    match median(target.ours).zip(basis.filter(|&basis| basis > 0.0)) {
-        Some((ours, basis)) => {
-            let ratio = ours / basis;
-            let word = if ratio <= *at_most { "met" } else { "MISSED" };
-            format!("{name}: {ratio:.2}x of {of}, target {at_most:.2}x: {word}")
+    match (target.goal, basis.filter(|&basis| basis > 0.0).map(|basis| median / basis)) {
+        (Goal::AlwaysZero, _) => {
+            let (zeros, rounds) = ours.zeros();
+            format!("{name}: 0 in {zeros} rounds of {rounds}: {}", word(zeros == rounds))
         }
-        None => format!("{name}: NOT MEASURED"),
+        (Goal::RatioOrUnder(_, limit), _) if median < limit => {
+            format!("{name}: {median:.2}, target under {limit}: met")
+        }
+        (Goal::Ratio(at_most) | Goal::RatioOrUnder(at_most, _), Some(ratio)) => {
+            format!("{name}: {ratio:.2}x of {of}, target {at_most:.2}x: {}", word(ratio <= at_most))
+        }
+        (_, None) => format!("{name}: NOT MEASURED"),
     }
 }

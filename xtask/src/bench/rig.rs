@@ -27,7 +27,6 @@ pub struct Rig {
     binaries: PathBuf,
     peers: PathBuf,
     scratch: TempDir,
-    /// The CPU for workloads.
     cpu: usize,
     /// The length of each workload's yardstick when it first ran.
     yardstick_ns: RefCell<BTreeMap<&'static str, f64>>,
@@ -81,12 +80,12 @@ impl Rig {
 
     /// Runs `tool` for as long as `command` lasts.
     pub fn run_around(&self, tool: Tool, command: &str) -> Result<()> {
-        self.check(self.command(tool, command)?.stdout(Stdio::null()).status()?)
+        self.check(self.command(tool, &[], command)?.stdout(Stdio::null()).status()?)
     }
 
     /// Calls `work`, with the tool's pid, while `tool` is attached.
     pub fn with_attached(&self, tool: Tool, work: impl FnOnce(u32) -> Result<f64>) -> Result<f64> {
-        let mut command = self.command(tool, HOLD)?;
+        let mut command = self.command(tool, &[], HOLD)?;
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let mut stdout = BufReader::new(child.stdout.take().context("no stdout")?);
         let is_sign = |line: String| line == "ready" || tool.lifetime == Lifetime::UntilInterrupted;
@@ -102,36 +101,50 @@ impl Rig {
         value.filter(|_| lasted).context("it ended before the workload did")?
     }
 
-    fn command(&self, tool: Tool, inner: &str) -> Result<Command> {
-        let directory = if tool.program == "ctxperf" { &self.binaries } else { &self.peers };
-        let program = directory.join(tool.program);
+    /// `tool` with further `flags`, around `inner`.
+    pub fn command(&self, tool: Tool, flags: &[&str], inner: &str) -> Result<Command> {
+        let program = self.program(tool.program);
         let mut command;
         match tool.lifetime {
             Lifetime::TrailingCommand => {
                 command = Command::new(program);
-                command.args(tool.arguments).arg("--").args(inner.split(' '));
+                command.args(tool.arguments).args(flags).arg("--").args(inner.split(' '));
             }
             Lifetime::CommandOption => {
                 command = Command::new(program);
-                command.args(tool.arguments).args(["-c", inner]);
+                command.args(tool.arguments).args(flags).args(["-c", inner]);
             }
             Lifetime::UntilInterrupted => {
                 // Into a pipe, C would hold the first line back until the end.
                 command = Command::new("stdbuf");
-                command.arg("-oL").arg(program).args(tool.arguments);
+                command.arg("-oL").arg(program).args(tool.arguments).args(flags);
             }
         }
         command.current_dir(&self.scratch).stderr(File::create(self.log())?);
         Ok(command)
     }
 
-    fn check(&self, status: ExitStatus) -> Result<()> {
+    pub fn program(&self, name: &str) -> PathBuf {
+        if name == "ctxperf" { &self.binaries } else { &self.peers }.join(name)
+    }
+
+    /// Where a tool's file of this name is.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// The CPU for workloads.
+    pub fn cpu(&self) -> usize {
+        self.cpu
+    }
+
+    pub fn check(&self, status: ExitStatus) -> Result<()> {
         ensure!(status.success(), "{status}: {}", fs::read_to_string(self.log())?.trim());
         Ok(())
     }
 
     fn log(&self) -> PathBuf {
-        self.scratch.path().join("stderr")
+        self.path("stderr")
     }
 }
 

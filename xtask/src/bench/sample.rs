@@ -11,6 +11,11 @@ impl Sample {
         let above = self.0.get(self.0.len() / 2)?;
         Some(above.midpoint(self.0[(self.0.len() - 1) / 2]))
     }
+
+    /// How many values are zero, and how many there are.
+    pub fn zeros(&self) -> (usize, usize) {
+        (self.0.iter().filter(|&&value| value == 0.0).count(), self.0.len())
+    }
 }
 
 impl Extend<f64> for Sample {
@@ -24,7 +29,7 @@ impl fmt::Display for Sample {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.median(), self.0.first(), self.0.last()) {
             (Some(median), Some(least), Some(most)) => {
-                write!(out, "{median:8.1}  ({least:.1} .. {most:.1})")
+                write!(out, "{median:9.2}  ({least:.2} .. {most:.2})")
             }
             _ => out.write_str("-"),
         }

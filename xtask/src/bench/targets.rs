@@ -27,13 +27,22 @@ pub struct Target {
     pub name: &'static str,
     pub measure: Measure,
     pub ours: Tool,
-    /// Without one, the measure is itself a percentage.
     pub peer: Option<Tool>,
-    pub at_most: f64,
+    pub goal: Goal,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Goal {
+    /// Our median is at most this share of the peer's. Without a peer, it is a percentage itself.
+    Ratio(f64),
+    /// The same, unless it is under this value.
+    RatioOrUnder(f64, f64),
+    /// Every value of ours is zero.
+    AlwaysZero,
 }
 
 /// Targets of one measure stand together, and share their rounds.
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 15] = [
     versus("softirq-hist", Measure::PerSoftirq, IRQ_HIST, SOFTIRQS, 0.8),
     versus("softirq-tsc-bpftrace", Measure::PerSoftirq, IRQ_TSC, BPFTRACE_TIMES, 1.0),
     versus("softirq-tsc-kwork", Measure::PerSoftirq, IRQ_TSC, KWORK, 0.3),
@@ -47,8 +56,14 @@ pub const TARGETS: [Target; 9] = [
         measure: Measure::MemoryGrowth,
         ours: IRQ_INTERVALS,
         peer: None,
-        at_most: 1.02,
+        goal: Goal::Ratio(1.02),
     },
+    beside("record-loss", Measure::StormLoss, STORM, PERF_STORM, Goal::AlwaysZero),
+    beside("record-growth", Measure::StormLoss, GROWING, ONE_PAGE, Goal::RatioOrUnder(0.25, 1.0)),
+    versus("record-stall", Measure::StalledStormLoss, UNBOOSTED, PERF_STORM, 0.1),
+    versus("record-cpu", Measure::CpuPerSample, STORM, PERF_STORM, 0.7),
+    versus("record-locked", Measure::LockedMemory, STORM, PERF_STORM, 1.0),
+    versus("record-start", Measure::RecordStartToExit, RECORD, PERF_RECORD, 0.1),
 ];
 
 const IRQ: Tool = ctxperf("ctxperf irq", &["irq"]);
@@ -60,6 +75,21 @@ const STAT_CLOCK: Tool = ctxperf(
     "ctxperf stat -a --by context -e cpu-clock",
     &["stat", "-a", "--by", "context", "-e", "cpu-clock"],
 );
+
+/// The flags that sample the storm, after these.
+macro_rules! storm {
+    ($($flag:literal),*) => {
+        &["record", $($flag,)* "-e", "syscalls:sys_enter_getppid", "-c", "1", "-g"]
+    };
+}
+
+const RECORD: Tool = ctxperf("ctxperf record", &["record", "-o", "perf.data"]);
+const STORM: Tool = ctxperf("ctxperf record", storm!());
+const UNBOOSTED: Tool = ctxperf("ctxperf record --no-boost", storm!("--no-boost"));
+const GROWING: Tool = ctxperf("ctxperf record --buffer 4K,64M", storm!("--buffer", "4K,64M"));
+const ONE_PAGE: Tool = ctxperf("ctxperf record --buffer 4K,4K", storm!("--buffer", "4K,4K"));
+const PERF_RECORD: Tool = Tool { name: "perf record", program: "perf", ..RECORD };
+const PERF_STORM: Tool = Tool { arguments: storm!(), ..PERF_RECORD };
 
 const SOFTIRQS: Tool = Tool {
     name: "libbpf-tools softirqs -d",
@@ -104,5 +134,15 @@ const fn versus(
     peer: Tool,
     at_most: f64,
 ) -> Target {
-    Target { name, measure, ours, peer: Some(peer), at_most }
+    beside(name, measure, ours, peer, Goal::Ratio(at_most))
+}
+
+const fn beside(
+    name: &'static str,
+    measure: Measure,
+    ours: Tool,
+    peer: Tool,
+    goal: Goal,
+) -> Target {
+    Target { name, measure, ours, peer: Some(peer), goal }
 }

@@ -70,7 +70,7 @@ const AARCH64: Machine = Machine {
     ),
     console: "ttyAMA0",
     modules: EDU_DRIVER,
-    provides: &["Edu", "Pmu", "IpiSenders"],
+    provides: &["Edu", "Pmu", "IpiSenders", "Kvm"],
     kernels: &[
         kernel(NEWEST_KERNEL, NEWEST_SUITE, "arm64", WITH_BTF),
         kernel("6.12", "trixie", "arm64", WITH_BTF),

@@ -17,6 +17,10 @@ const BASICS: Tests = &[
     "irq::counts::with_every_mode_on",
     "contexts::a_command_owns",
     "stat::a_command_is_counted_exactly",
+    "record::growth::without_growth",
+    "record::growth::a_ring_that_nearly_fills",
+    "record::growth::after_an_overflow",
+    "record::contexts::only_samples_inside",
     "list::tracepoints_are_shown",
     "doctor::root_finds",
 ];
@@ -30,6 +34,9 @@ const PORTABILITY: Tests = &[
     "irq::stalls::each_long_run",
     "contexts::a_running_process",
     "contexts::a_spinning_cpu",
+    "record::contexts::the_clock",
+    "record::formats::a_sample_longer",
+    "record::formats::every_container",
 ];
 
 /// Machine, kernel, and the tests that its default boot runs beside the basics in CI.
@@ -43,7 +50,16 @@ const DEFAULT_PLAN: &[(&str, &str, Tests)] = &[
     ("x86_64", "6.1", &[]),
     ("x86_64", "5.10", &[]),
     ("x86_64", "rt", &["irq::counts::intervals", "contexts::a_spinning_cpu"]),
-    ("aarch64", NEWEST_KERNEL, &["lab::", "irq::causes::an_ipi"]),
+    (
+        "aarch64",
+        NEWEST_KERNEL,
+        &[
+            "lab::",
+            "irq::causes::an_ipi",
+            "record::formats::a_sample_longer",
+            "record::contexts::the_clock",
+        ],
+    ),
     ("aarch64", "6.12", &[]),
     ("aarch64", "6.1", &[]),
     ("aarch64", "5.10", &[]),

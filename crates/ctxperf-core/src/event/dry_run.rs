@@ -1,10 +1,12 @@
+use ctxperf_kernel::perf_event::Rate;
+
 use super::{Coverage, Encoding, Event, EventList};
 use crate::model::{Cell, Column, CpuSet, Report, Table, Unit};
 
 impl EventList {
     /// Describes what would be opened on `cpus`, or, without any, for each task.
     pub fn dry_run(&self, cpus: Option<&CpuSet>) -> Report {
-        let mut table = Table { columns: columns(), rows: Vec::new() };
+        let mut table = Table { columns: columns(self.samples()), rows: Vec::new() };
         for event in &self.events {
             for encoding in &event.encodings {
                 let places: Vec<_> = match (cpus, &encoding.coverage) {
@@ -22,7 +24,7 @@ impl EventList {
     }
 }
 
-fn columns() -> Vec<Column> {
+fn columns(samples: bool) -> Vec<Column> {
     let shown = |field: &str, heading| Column::new(field, heading, Unit::Label);
     let hidden = |field| Column::for_programs(field, Unit::Label);
     let mut columns = vec![shown("event", "EVENT"), shown("pmu", "PMU"), shown("type", "TYPE")];
@@ -39,6 +41,8 @@ fn columns() -> Vec<Column> {
         hidden("scale"),
         Column::for_people("SCALE", Unit::Label),
         shown("unit", "UNIT"),
+        shown("frequency", "HZ").shown_if(samples),
+        shown("period", "PERIOD").shown_if(samples),
     ]);
     columns
 }
@@ -66,5 +70,7 @@ fn row(event: &Event, encoding: &Encoding, cpu: Option<u32>) -> Vec<Cell> {
     row.extend(excluded.map(Cell::from));
     // People see a scale in full: rounded, most would read 0.
     row.extend([event.scale.into(), event.scale.to_string().into(), event.unit.clone().into()]);
+    let rate = attr.records.and_then(|records| records.rate);
+    row.extend([rate.and_then(Rate::frequency).into(), rate.and_then(Rate::period).into()]);
     row
 }

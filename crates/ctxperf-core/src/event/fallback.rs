@@ -54,8 +54,7 @@ impl EventList {
     fn leave_kernel(&mut self) {
         const CURE: &str =
             "run as root or with CAP_PERFMON, or set kernel.perf_event_paranoid to 1";
-        let mut encodings = self.events.iter().flat_map(|event| &event.encodings);
-        let samples = encodings.any(|encoding| encoding.attr.records.is_some());
+        let samples = self.samples();
         let counted = if samples { "sampled" } else { "counted" };
         let (mut narrowed, mut lost) = (Vec::new(), Vec::new());
         for event in self.events.iter_mut().filter(|event| can_leave_kernel(event)) {

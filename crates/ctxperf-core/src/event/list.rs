@@ -80,6 +80,11 @@ impl EventList {
         Ok(self)
     }
 
+    pub(super) fn samples(&self) -> bool {
+        let mut encodings = self.events.iter().flat_map(|event| &event.encodings);
+        encodings.any(|encoding| encoding.attr.records.is_some())
+    }
+
     /// The events, in the order of the columns and counters made from them.
     pub fn events(&self) -> &[Event] {
         &self.events

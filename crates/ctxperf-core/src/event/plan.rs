@@ -133,6 +133,22 @@ impl Event {
 }
 
 impl Encoding {
+    /// The raw codes of s390's two modes of sampling.
+    const CPUM_SF_BASIC: u64 = 0xb_0000;
+    pub(crate) const CPUM_SF_DIAGNOSTIC: u64 = 0xb_d000;
+
+    pub(crate) const CPUM_SF_UNAUTHORISED: &str = "this partition may not use basic sampling; \
+        allow that in the LPAR's activation profile, or sample cpu-clock, as a guest must";
+
+    /// Whether s390's sampling facility would serve it, as it does cycles when they are sampled.
+    pub(crate) fn is_sampled_by_cpum_sf(&self) -> bool {
+        let is_its_event = match (self.attr.kind, self.attr.config[0]) {
+            (abi::PERF_TYPE_HARDWARE, config) => config == u64::from(abi::PERF_COUNT_HW_CPU_CYCLES),
+            (_, config) => [Self::CPUM_SF_BASIC, Self::CPUM_SF_DIAGNOSTIC].contains(&config),
+        };
+        self.pmu == "cpum_sf" || (self.pmu == "cpum_cf" && is_its_event)
+    }
+
     /// An event that the kernel counts by itself.
     pub(super) fn in_software(pmu: &str, attr: Attr) -> Self {
         Self { pmu: pmu.to_owned(), attr, coverage: Coverage::Everywhere, on_core: false }

@@ -42,6 +42,7 @@ impl Refusal {
         };
         let reason = match errno {
             _ if cpu_offline => "the CPU is offline".to_owned(),
+            _ if let Some(reason) = by_cpum_sf(attempt.encoding, errno) => reason.to_owned(),
             Errno::ACCESS | Errno::PERM => no_permission(list, attempt),
             _ => explain(attempt, errno),
         };
@@ -100,6 +101,37 @@ fn has_cap_perfmon() -> bool {
     capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::PERFMON))
 }
 
+/// What s390's sampling facility means by its errors.
+fn by_cpum_sf(encoding: &Encoding, errno: Errno) -> Option<&'static str> {
+    let is_diagnostic = encoding.attr.config[0] == Encoding::CPUM_SF_DIAGNOSTIC;
+    Some(match errno {
+        _ if encoding.attr.records.is_none() || !encoding.is_sampled_by_cpum_sf() => return None,
+        Errno::NOENT => Encoding::CPUM_SF_UNAUTHORISED,
+        Errno::PERM if is_diagnostic => {
+            "this partition may not use diagnostic sampling; use SF_CYCLES_BASIC"
+        }
+        Errno::BUSY => {
+            "the sampling facility is reserved, or unavailable for the moment; try again later, \
+             or sample cpu-clock"
+        }
+        Errno::OPNOTSUPP => {
+            "the sampling facility records no call chains, registers or stacks; leave those out, \
+             or sample cpu-clock"
+        }
+        Errno::INVAL => {
+            "that is faster than kernel.perf_event_max_sample_rate allows now; lower the rate, \
+             or raise that"
+        }
+        Errno::NOMEM => {
+            "there is no memory for the hardware's buffer; lower the minimum of cpum_sfb_size"
+        }
+        Errno::NODEV => {
+            "the sampling facility failed to start on some CPU; the kernel's log says why"
+        }
+        _ => return None,
+    })
+}
+
 fn explain(attempt: &Attempt<'_>, errno: Errno) -> String {
     let Encoding { attr, pmu, on_core, .. } = attempt.encoding;
     let is_breakpoint = attr.kind == abi::PERF_TYPE_BREAKPOINT;
@@ -138,4 +170,33 @@ fn explain(attempt: &Attempt<'_>, errno: Errno) -> String {
         _ => return format!("{pmu} rejects it: {errno}; check its terms, modifiers and target"),
     };
     reason.to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use ctxperf_kernel::perf_event::Records;
+
+    use super::*;
+
+    #[test]
+    fn each_error_of_the_sampling_facility_has_its_own_cause_and_a_cure() {
+        let attr = Attr::new(abi::PERF_TYPE_RAW, Encoding::CPUM_SF_DIAGNOSTIC);
+        let counting = Encoding::in_software("cpum_sf", attr);
+        let sampling =
+            Encoding::in_software("cpum_sf", Attr { records: Some(Records::default()), ..attr });
+        let errors = [
+            Errno::NOENT,
+            Errno::PERM,
+            Errno::BUSY,
+            Errno::OPNOTSUPP,
+            Errno::INVAL,
+            Errno::NOMEM,
+            Errno::NODEV,
+        ];
+        let reasons = errors.map(|errno| by_cpum_sf(&sampling, errno).unwrap());
+        assert!(reasons.iter().all(|reason| reason.contains("; ")));
+        assert_eq!(std::collections::BTreeSet::from(reasons).len(), errors.len());
+        assert_eq!(by_cpum_sf(&sampling, Errno::ACCESS), None, "that is perf_event_paranoid");
+        assert_eq!(by_cpum_sf(&counting, Errno::NOENT), None);
+    }
 }

@@ -1,6 +1,7 @@
 //! What `/proc` and `/sys` say about a machine: this one, or a saved copy.
 
 mod cgroups;
+mod cpum_sf;
 mod cpus;
 mod interrupts;
 mod irq;
@@ -12,6 +13,7 @@ mod tasks;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
+pub use cpum_sf::CpumSf;
 pub use interrupts::{InterruptRow, Interrupts};
 pub use pmus::{Alias, Pmu, PmuKind};
 

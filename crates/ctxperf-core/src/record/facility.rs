@@ -1,11 +1,17 @@
 //! What takes an event's samples, which decides what they can show and how their loss is known.
 
+use std::ops::RangeInclusive;
+
 use ctxperf_kernel::perf_event::Rate;
 
 use super::Options;
 use crate::event::{Encoding, Event, EventError};
-use crate::host::Host;
-use crate::model::Note;
+use crate::host::{CpumSf, Host};
+
+const NS_PER_SECOND: u64 = 1_000_000_000;
+
+/// The timer of clock events fires no more often, whatever their period says.
+const TIMER_MOST_HZ: u64 = 100_000;
 
 /// PMUs that write a trace of their own format, and no samples.
 const TRACERS: [&str; 6] = ["intel_pt", "intel_bts", "cs_etm", "arm_spe", "hisi_ptt", "vpa_dtl"];
@@ -24,6 +30,8 @@ pub(super) enum Facility {
         /// Whether it gets through while interrupts are off.
         is_unmaskable: bool,
     },
+    /// s390's sampling facility, which fills pages of its own and overflows them without telling.
+    CpumSf(CpumSf),
     /// POWER's `trace_imc`, which fills memory of its own and overwrites it without telling.
     ImcTrace,
     /// Nothing, for this reason.
@@ -37,6 +45,12 @@ impl Facility {
             Self::Timer
         } else if encoding.is_software() {
             Self::Inline
+        } else if encoding.is_sampled_by_cpum_sf() {
+            Self::of_cpum_sf(host, encoding)
+        } else if pmu.starts_with("cpum_cf") {
+            Self::None(
+                "s390's counters cannot sample; sample cycles, or count it with `ctxperf stat`",
+            )
         } else if pmu == "trace_imc" {
             Self::ImcTrace
         } else if TRACERS.iter().any(|tracer| pmu.starts_with(tracer)) {
@@ -54,10 +68,24 @@ impl Facility {
         }
     }
 
+    fn of_cpum_sf(host: &Host, encoding: &Encoding) -> Self {
+        match host.cpum_sf().filter(|facility| facility.basic_sample_bytes.is_some()) {
+            _ if encoding.attr.config[0] == Encoding::CPUM_SF_DIAGNOSTIC => Self::None(
+                "diagnostic sampling writes a trace and no samples; use SF_CYCLES_BASIC, or perf",
+            ),
+            Some(facility) => Self::CpumSf(facility),
+            None => Self::None(Encoding::CPUM_SF_UNAUTHORISED),
+        }
+    }
+
     /// Refuses what it cannot do, before the kernel is asked.
     pub(super) fn admit(&self, event: &Event, options: &Options) -> Result<(), EventError> {
         let problem = match self {
-            Self::None(why) => why,
+            Self::None(why) => return Err(EventError::unavailable(&event.text, *why)),
+            Self::CpumSf(_) if options.call_graph.is_some() => {
+                "s390's sampling facility records no call chains; leave out -g and --call-graph, \
+                 or sample cpu-clock"
+            }
             Self::ImcTrace if options.call_graph.is_some() => {
                 "asking this PMU for call chains crashes the kernel; leave out -g and --call-graph"
             }
@@ -69,20 +97,45 @@ impl Facility {
         Err(EventError::invalid(&event.text, problem))
     }
 
-    /// The rate that it will really sample at.
-    pub(super) fn adjust_rate(
-        &self,
-        _event: &Event,
-        rate: Rate,
-        _notes: &mut Vec<Note>,
-    ) -> Result<Rate, EventError> {
-        Ok(rate)
+    /// The nearest rate that it can do, and why that is another. The kernel would refuse some of
+    /// the rest, and silently change others.
+    pub(super) fn nearest_rate(&self, rate: Rate, most_hz: u64) -> Option<(Rate, &'static str)> {
+        const BY_SYSCTL: &str = "for more, raise kernel.perf_event_max_sample_rate";
+        const BY_TIMER: &str = "the kernel's timer is no faster";
+        const BY_HARDWARE: &str = "that is the limit of the sampling facility";
+        let within =
+            |wanted: u64, range: RangeInclusive<u64>| wanted.clamp(*range.start(), *range.end());
+        let (nearest, why) = match (self, rate) {
+            (Self::Timer, Rate::Frequency(hz)) if hz.min(most_hz) > TIMER_MOST_HZ => {
+                (Rate::Frequency(TIMER_MOST_HZ), BY_TIMER)
+            }
+            (Self::Timer, Rate::Period(ns)) => {
+                (Rate::Period(ns.max(NS_PER_SECOND / TIMER_MOST_HZ)), BY_TIMER)
+            }
+            (Self::CpumSf(it), Rate::Frequency(hz))
+                if !it.frequencies().contains(&hz.min(most_hz)) =>
+            {
+                (Rate::Frequency(within(hz, it.frequencies())), BY_HARDWARE)
+            }
+            (Self::CpumSf(it), Rate::Period(cycles)) => {
+                let (possible, allowed) =
+                    (within(cycles, it.intervals.clone()), it.cycles_per_second.div_ceil(most_hz));
+                (
+                    Rate::Period(possible.max(allowed)),
+                    if allowed > possible { BY_SYSCTL } else { BY_HARDWARE },
+                )
+            }
+            (_, Rate::Frequency(hz)) => (Rate::Frequency(hz.min(most_hz)), BY_SYSCTL),
+            (_, Rate::Period(_)) => return None,
+        };
+        (nearest != rate).then_some((nearest, why))
     }
 
     /// The most events that a CPU is likely to have in a second, if there is any telling.
     pub(super) fn events_per_second(&self) -> Option<u64> {
         match self {
-            Self::Timer => Some(1_000_000_000),
+            Self::Timer => Some(NS_PER_SECOND),
+            Self::CpumSf(facility) => Some(facility.cycles_per_second),
             Self::Overflow { .. } => Some(4_000_000_000),
             Self::Inline | Self::ImcTrace | Self::None(_) => None,
         }
@@ -100,6 +153,6 @@ impl Facility {
 
     /// Whether samples wait in the hardware's own buffer, which drops them without telling.
     pub(super) fn keeps_own_buffer(&self) -> bool {
-        matches!(self, Self::ImcTrace)
+        matches!(self, Self::CpumSf(_) | Self::ImcTrace)
     }
 }

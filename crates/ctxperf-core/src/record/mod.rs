@@ -18,6 +18,8 @@ mod ring;
 mod rounds;
 mod sources;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 pub use error::RecordError;

@@ -10,8 +10,8 @@ use crate::model::{CpuSet, Note, Report, grouped};
 
 const DEFAULT_FREQUENCY: u64 = 4000;
 
-/// The kernel's timer for clock events fires no more often, whatever their period says.
-const LEAST_CLOCK_PERIOD_NS: u64 = 10_000;
+/// The kernel's own default for `perf_event_max_sample_rate`.
+const USUAL_MOST_HZ: u64 = 100_000;
 
 /// What a recording samples.
 #[derive(Debug, Clone)]
@@ -47,10 +47,14 @@ impl Plan {
         if !events.is_empty() {
             return Self::of(host, EventList::resolve(host, events, guests)?, options);
         }
-        if let Some(cause) = EventList::why_no_pmu(host)? {
-            return Self::of_clock(host, options, cause);
-        }
-        match Self::of(host, EventList::resolve(host, &["cycles"], guests)?, options.clone()) {
+        let cycles = match EventList::why_no_pmu(host)? {
+            None => "cycles",
+            // A partition can be authorised to sample and not to count.
+            Some(_) if host.cpum_sf().is_some() => "cpum_sf/SF_CYCLES_BASIC/",
+            Some(cause) => return Self::of_clock(host, options, cause),
+        };
+        let events = EventList::resolve(host, &[cycles], guests);
+        match events.and_then(|events| Self::of(host, events, options.clone())) {
             Ok(plan) => Ok(Self { may_use_clock: true, ..plan }),
             Err(error) => Self::of_clock(host, options, &error.to_string()),
         }
@@ -77,14 +81,27 @@ impl Plan {
 
     fn of(host: &Host, events: EventList, options: Options) -> Result<Self, EventError> {
         let counts_loss = !host.is_live() || super::sources::kernel_counts_loss();
-        let mut notes = Vec::new();
+        let most_hz = host.max_sample_rate().unwrap_or(USUAL_MOST_HZ);
+        let (mut notes, mut cpum_sf_is_taken) = (Vec::new(), false);
         let events = events.sampled(|event, encoding| {
             let facility = Facility::of(host, event, encoding);
             facility.admit(event, &options)?;
-            let rate =
-                limited_rate(host, event, wanted_rate(event, encoding, &options), &mut notes);
+            if matches!(facility, Facility::CpumSf(_))
+                && std::mem::replace(&mut cpum_sf_is_taken, true)
+            {
+                let problem = "s390's sampling facility serves one event at a time; choose one";
+                return Err(EventError::invalid(&event.text, problem));
+            }
+            let wanted = wanted_rate(event, encoding, &options);
+            let nearest = facility.nearest_rate(wanted, most_hz);
+            if let Some((rate, why)) = nearest.filter(|_| wanted != Options::HIGHEST_FREQUENCY) {
+                let (text, rate, wanted) = (&event.text, rate_text(rate), rate_text(wanted));
+                let message = format!("{text} is sampled at {rate}, not {wanted}; {why}");
+                notes.push(Note::new("rate_changed", message));
+            }
+            let rate = nearest.map_or(wanted, |(rate, _)| rate);
             Ok(Records {
-                rate: Some(facility.adjust_rate(event, rate, &mut notes)?),
+                rate: Some(rate),
                 with_period: matches!(rate, Rate::Frequency(_) | Rate::Period(1))
                     || !encoding.is_software(),
                 call_graph: options.call_graph,
@@ -194,30 +211,6 @@ fn wanted_rate(event: &Event, encoding: &Encoding, options: &Options) -> Rate {
         false => Rate::Frequency(DEFAULT_FREQUENCY),
     };
     event.rate.or(options.rate).unwrap_or(default)
-}
-
-/// Slows a rate that the kernel would refuse, or would silently slow itself.
-fn limited_rate(host: &Host, event: &Event, rate: Rate, notes: &mut Vec<Note>) -> Rate {
-    const CLOCK_LIMIT: u64 = 1_000_000_000 / LEAST_CLOCK_PERIOD_NS;
-    let allowed = host.parse("proc/sys/kernel/perf_event_max_sample_rate", str::parse::<u64>);
-    let allowed = allowed.unwrap_or(CLOCK_LIMIT).max(1);
-    let (limited, why) = match rate {
-        Rate::Frequency(wanted) if event.is_clock() && wanted.min(allowed) > CLOCK_LIMIT => {
-            (Rate::Frequency(CLOCK_LIMIT), "the kernel's timer is no faster")
-        }
-        Rate::Frequency(wanted) if wanted > allowed => {
-            (Rate::Frequency(allowed), "for more, raise kernel.perf_event_max_sample_rate")
-        }
-        Rate::Period(wanted) if event.is_clock() && wanted < LEAST_CLOCK_PERIOD_NS => {
-            (Rate::Period(LEAST_CLOCK_PERIOD_NS), "the kernel's timer is no faster")
-        }
-        _ => return rate,
-    };
-    if rate != Options::HIGHEST_FREQUENCY {
-        let message = format!("{} is sampled at only {}; {why}", event.text, rate_text(limited));
-        notes.push(Note::new("rate_lowered", message));
-    }
-    limited
 }
 
 /// Such as `4,000 Hz` or `1 in 100`.

@@ -103,14 +103,8 @@ impl<'a> Summary<'a> {
         let mut table = TableBuilder::new(rows);
         table.column(Column::new("event", "EVENT", Unit::Label), |row| row.name);
         table.column(Column::for_people("RATE", Unit::Label), |row| row.rate().map(rate_text));
-        table.column(Column::for_programs("frequency", Unit::Count), |row| match row.rate() {
-            Some(Rate::Frequency(frequency)) => Some(frequency),
-            _ => None,
-        });
-        table.column(Column::for_programs("period", Unit::Count), |row| match row.rate() {
-            Some(Rate::Period(period)) => Some(period),
-            _ => None,
-        });
+        table.column(Column::for_programs("frequency", Unit::Count), |row| row.rate()?.frequency());
+        table.column(Column::for_programs("period", Unit::Count), |row| row.rate()?.period());
         table.column(count("samples", "SAMPLES"), |row| row.tally().map(|it| it.kept));
         table.column(count("guest_samples", "IN GUESTS").shown_if(total.in_guests > 0), |row| {
             row.tally().map(|it| it.in_guests)

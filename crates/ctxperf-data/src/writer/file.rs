@@ -12,13 +12,13 @@ use std::os::unix::fs::FileExt;
 use zerocopy::IntoBytes;
 
 use super::{MAGIC, longest_attr};
-use crate::encode::{Encode, WORD};
+use crate::encode::{Encode, LEAST_OWN_RECORD_BYTES, WORD};
 use crate::feature::{EventDescription, FeatureId, Features};
 use crate::record::{self, Header, kind};
 
 const HEADER_BYTES: usize = 104;
 const FILLER_TAG: [u8; 8] = *b"ctxFILLR";
-const FILLER_BYTES: usize = Header::BYTES + FILLER_TAG.len();
+const FILLER_BYTES: usize = LEAST_OWN_RECORD_BYTES;
 
 /// What a file offers.
 pub trait Storage {
@@ -165,8 +165,7 @@ fn put_sections(out: &mut Vec<u8>, base: u64, features: &Features) -> BTreeMap<F
 /// A filler, and the table after it.
 fn ending(sections: &BTreeMap<FeatureId, Extent>) -> Vec<u8> {
     let mut out = Vec::new();
-    out.put(filler(FILLER_BYTES));
-    out.put(FILLER_TAG);
+    out.put_own_record(FILLER_TAG, |_| {});
     sections.values().for_each(|&extent| out.put(extent));
     out
 }

@@ -10,9 +10,6 @@ use crate::record::{Header, kind};
 /// Before 6.6, perf looks for an event's ids after an attr of its own size, which was this.
 const LEAST_ATTR_BYTES: usize = 128;
 
-/// The last section that perf 6.1 knows of, plus one. A record of it ends the description.
-const END_OF_FEATURES: u64 = 32;
-
 pub(super) struct PipeWriter {
     pipe: Box<dyn Write + Send>,
     bytes: u64,
@@ -34,10 +31,11 @@ impl PipeWriter {
                 out.put(event.id);
             });
         }
+        // No record marks the end of these, since its number differs from one perf to the next.
         for (id, content) in features.iter().filter(|&(id, _)| id != FeatureId::TracingData) {
             put_feature(&mut out, id as u64, content);
         }
-        put_feature(&mut out, END_OF_FEATURES, &[]);
+
         if let Some((_, content)) = features.iter().find(|&(id, _)| id == FeatureId::TracingData) {
             // It can be longer than any record, so it follows one that gives its length.
             let padded = content.len().next_multiple_of(WORD);

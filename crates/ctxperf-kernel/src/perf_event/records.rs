@@ -55,6 +55,18 @@ pub struct Tracking {
     pub kernel_code: bool,
 }
 
+impl Rate {
+    /// The frequency, if it is one.
+    pub fn frequency(self) -> Option<u64> {
+        if let Self::Frequency(frequency) = self { Some(frequency) } else { None }
+    }
+
+    /// The period, if it is one.
+    pub fn period(self) -> Option<u64> {
+        if let Self::Period(period) = self { Some(period) } else { None }
+    }
+}
+
 impl CallGraph {
     /// The registers that unwinding needs, as the bits of this architecture's `perf_regs.h`.
     pub const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
@@ -102,6 +114,10 @@ impl Records {
             raw.sample_stack_user = stack_bytes.into();
             raw.set_exclude_callchain_user(1);
         }
+        // Newer kernels want the privilege to see the kernel for any call chain that might.
+        raw.set_exclude_callchain_kernel(
+            raw.exclude_kernel() & u64::from(self.call_graph.is_some()),
+        );
         if self.counts_loss {
             raw.read_format |= u64::from(abi::PERF_FORMAT_LOST);
         }

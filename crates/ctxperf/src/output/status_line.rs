@@ -17,9 +17,10 @@ impl StatusLine {
     pub fn show(&mut self, text: &str) {
         let stderr = io::stderr();
         // From the background, it would write over whatever the user is doing.
-        let is_ours = || tcgetpgrp(&stderr).is_ok_and(|group| group == rustix::process::getpgrp());
+        let is_behind =
+            || tcgetpgrp(&stderr).is_ok_and(|group| group != rustix::process::getpgrp());
         let is_dumb = || std::env::var_os("TERM").is_some_and(|kind| kind == "dumb");
-        if text == self.shown || !stderr.is_terminal() || !is_ours() || is_dumb() {
+        if text == self.shown || !stderr.is_terminal() || is_behind() || is_dumb() {
             return;
         }
         // A line that wrapped could not be erased.

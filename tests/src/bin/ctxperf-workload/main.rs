@@ -4,6 +4,8 @@ mod alarm;
 mod edu;
 mod fanout;
 mod ipi;
+mod nested;
+mod numbered;
 mod state;
 mod stopwatch;
 mod stores;
@@ -57,6 +59,19 @@ enum Workload {
     Tracer(tracer::Tracer),
     /// Call getppid
     Syscalls(syscalls::Syscalls),
+    /// For each line `COUNT [PAUSE_US]` on stdin, call lseek with the next numbers
+    Numbered,
+    /// Keep a CPU busy in `innermost`, which `middle` calls for `outermost`
+    Nested {
+        #[arg(value_parser = humantime::parse_duration)]
+        duration: Duration,
+    },
+    /// Keep a CPU busy in a KVM guest
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    Guest {
+        #[arg(value_parser = humantime::parse_duration)]
+        duration: Duration,
+    },
     /// Pass a byte between two threads on one CPU, and print the time per context switch
     Switch(switch::Switch),
     /// Print the address of a word, then store to it
@@ -115,6 +130,16 @@ fn main() -> Result<ExitCode> {
         }
         Workload::Tracer(tracer) => tracer.run()?,
         Workload::Syscalls(syscalls) => syscalls.run(gate)?,
+        Workload::Numbered => numbered::run()?,
+        Workload::Nested { duration } => gate.pass().map(|()| nested::outermost(duration))?,
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+        Workload::Guest { duration } => {
+            let (failure, failed) = std::sync::mpsc::channel();
+            std::thread::spawn(move || failure.send(ctxperf_kernel::ground_truth::spin_in_guest()));
+            if let Ok(Err(error)) = failed.recv_timeout(duration) {
+                return Err(error.into());
+            }
+        }
         Workload::Switch(switch) => switch.run(gate)?,
         Workload::Stores { count } => stores::run(count, gate)?,
         Workload::Spin { duration } => gate.pass().map(|()| spin(duration))?,

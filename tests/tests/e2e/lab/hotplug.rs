@@ -11,10 +11,10 @@ use serde_json::Value;
 const RECEIVED: &str = "net:netif_receive_skb";
 
 /// Keeps CPU 1 offline while it lives.
-struct Offline;
+pub struct Offline;
 
 impl Offline {
-    fn new() -> Self {
+    pub fn new() -> Self {
         fs::write("/sys/devices/system/cpu/cpu1/online", "0").unwrap();
         Self
     }

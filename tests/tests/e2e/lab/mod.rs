@@ -6,3 +6,4 @@ mod exact_pmu;
 mod hotplug;
 mod isolated;
 mod privileges;
+mod record;

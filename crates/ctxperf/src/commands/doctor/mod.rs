@@ -2,11 +2,13 @@
 
 mod access;
 mod contexts;
+mod cpum_sf;
 mod events;
 mod finding;
 mod machine;
 
 use std::fs;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -46,6 +48,10 @@ pub struct Doctor {
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
 
+    /// On s390, judge the sampling facility's limits for this many samples a second
+    #[arg(short = 'F', long, value_name = "HZ", default_value = "4000")]
+    freq: NonZeroU64,
+
     #[command(flatten)]
     output: OutputFlags,
 }
@@ -55,12 +61,12 @@ impl Doctor {
         let host = self.root.map_or_else(Host::live, Host::at);
         let sys = host.path("sys");
         fs::read_dir(&sys).with_context(|| format!("cannot read {}", sys.display()))?;
-        output::print_once(&self.output, &examine(&host))?;
+        output::print_once(&self.output, &examine(&host, self.freq.get()))?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn examine(host: &Host) -> Report {
+fn examine(host: &Host, frequency: u64) -> Report {
     let columns = vec![
         Column::new("capability", "CAPABILITY", Unit::Label),
         Column::new("status", "STATUS", Unit::Label),
@@ -68,13 +74,14 @@ fn examine(host: &Host) -> Report {
         Column::for_programs("advice", Unit::Prose),
         Column::for_people("WHY, AND WHAT TO DO", Unit::Prose),
     ];
-    let row = |&(name, check): &(&str, Check)| {
-        let Finding { status, why, advice } = check(host);
+    let findings = CHECKS.iter().map(|&(name, check)| (name, check(host)));
+    let findings = findings.chain(cpum_sf::judge(host, frequency).map(|it| ("cpum_sf", it)));
+    let row = |(name, Finding { status, why, advice }): (&str, Finding)| {
         let both = advice.as_ref().map_or_else(|| why.clone(), |advice| format!("{why}; {advice}"));
         vec![name.into(), status.into(), why.into(), advice.into(), both.into()]
     };
     let mut report =
-        Report::new("What works here", Table { columns, rows: CHECKS.iter().map(row).collect() });
+        Report::new("What works here", Table { columns, rows: findings.map(row).collect() });
     if let Ok(release) = host.read("proc/sys/kernel/osrelease") {
         report.facts.push((Column::new("kernel", "Linux", Unit::Label), release.trim().into()));
     }

@@ -1,0 +1,47 @@
+//! Cgroups of a test's own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::cgroup_mount;
+
+/// Dropping it removes it, which its tasks and children must have left by then.
+#[derive(Debug)]
+pub struct Cgroup(PathBuf);
+
+impl Cgroup {
+    /// A new one at the top of the hierarchy that perf events follow.
+    #[expect(clippy::new_without_default, reason = "it changes the machine")]
+    pub fn new() -> Self {
+        let mount = cgroup_mount().expect("a hierarchy is mounted");
+        let directory = tempfile::Builder::new().prefix("ctxperf-").tempdir_in(mount);
+        Self(directory.expect("a cgroup can be made").keep())
+    }
+
+    /// A new one below this.
+    pub fn child(&self, name: &str) -> Self {
+        fs::create_dir(self.0.join(name)).expect("a cgroup can be made");
+        Self(self.0.join(name))
+    }
+
+    /// Moves a process here.
+    pub fn add(&self, pid: u32) {
+        fs::write(self.0.join("cgroup.procs"), pid.to_string()).expect("the process can be moved");
+    }
+
+    /// Its directory.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// The last part of that.
+    pub fn name(&self) -> &str {
+        self.0.file_name().and_then(|name| name.to_str()).expect("the name is text")
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}
