@@ -1,10 +1,10 @@
 //! Workloads whose effect on the kernel is known exactly, for tests and benchmarks.
 
 mod alarm;
+mod compute;
 mod edu;
 mod fanout;
 mod ipi;
-mod nested;
 mod numbered;
 mod state;
 mod stopwatch;
@@ -61,8 +61,8 @@ enum Workload {
     Syscalls(syscalls::Syscalls),
     /// For each line `COUNT [PAUSE_US]` on stdin, call lseek with the next numbers
     Numbered,
-    /// Keep a CPU busy in `innermost`, which `middle` calls for `outermost`
-    Nested {
+    /// Keep a CPU busy in user mode, in the function `shuffle`
+    Compute {
         #[arg(value_parser = humantime::parse_duration)]
         duration: Duration,
     },
@@ -131,7 +131,7 @@ fn main() -> Result<ExitCode> {
         Workload::Tracer(tracer) => tracer.run()?,
         Workload::Syscalls(syscalls) => syscalls.run(gate)?,
         Workload::Numbered => numbered::run()?,
-        Workload::Nested { duration } => gate.pass().map(|()| nested::outermost(duration))?,
+        Workload::Compute { duration } => gate.pass().map(|()| compute::run(duration))?,
         #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
         Workload::Guest { duration } => {
             let (failure, failed) = std::sync::mpsc::channel();

@@ -20,7 +20,7 @@ fn a_user_with_little_locked_memory_gets_user_stacks_in_smaller_rings_and_is_tol
     needs!(Root, UserModeOnly, NetTools, Shell);
     let studio = Studio::new();
     let (summary, recording) =
-        studio.results(&record_as_nobody(&studio, "-g", "nested 200ms").finish());
+        studio.results(&record_as_nobody(&studio, "-g", "compute 200ms").finish());
     // A hardware counter's interrupt may come just after the CPU has entered the kernel.
     let in_user_mode = recording.samples.iter().filter(|sample| sample.cpu_mode == 2).count();
     assert!(in_user_mode * 10 > recording.samples.len() * 9, "{summary}");
@@ -34,7 +34,7 @@ fn when_locked_memory_runs_out_the_recording_goes_on_and_names_the_limit() {
     needs!(Root, UserModeOnly, NetTools, Shell);
     let studio = Studio::new();
     let flags = "-e cpu-clock --call-graph dwarf,32768";
-    let mut running = record_as_nobody(&studio, flags, "nested 100s --cpu 0 --wait");
+    let mut running = record_as_nobody(&studio, flags, "compute 100s --cpu 0 --wait");
     running.await_ready();
     running.proceed();
     let size = || std::fs::metadata(studio.file()).map_or(0, |it| it.len());

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use ctxperf_tests::{Outcome, Running, needs, newer_perf, number, workload, workload_path};
+use ctxperf_tests::{Outcome, Running, needs, newer_perf, number, workload_path};
 
 use super::{CALLS, Studio};
 
@@ -55,20 +55,22 @@ fn finds_the_same_symbols(perf: &Path) {
         |text: &str, word: &str| text.lines().filter(|line| line.contains(word)).count();
     for flags in ["", "-z -o - >perf.data"] {
         let (_, recording) =
-            studio.results(&record(&studio, &format!("-e cpu-clock {flags}"), "nested 300ms"));
+            studio.results(&record(&studio, &format!("-e cpu-clock {flags}"), "compute 300ms"));
         let script = run(perf, &studio, "script -F ip,sym,dso");
         assert_eq!(script.lines().count(), recording.samples.len());
-        assert!(lines_with(&script, "innermost") * 2 > recording.samples.len(), "{script}");
+        assert!(lines_with(&script, "compute::shuffle") * 2 > recording.samples.len(), "{script}");
     }
 
-    let mut work = Running::spawn(&mut workload("nested 100s --wait"));
-    work.await_ready();
-    work.proceed();
-    let flags = format!("-e cpu-clock -F 200 --call-graph dwarf -p {}", work.pid());
+    // Not the workload: perf 7.3 cannot unwind what LLD has linked, in its own recordings either.
+    let mut shell = studio.script("echo ready; while :; do :; done");
+    shell.await_ready();
+    let flags = format!("-e cpu-clock -F 200 --call-graph dwarf -p {}", shell.pid());
     let (_, recording) = studio.results(&record(&studio, &flags, "sleep 300ms"));
-    drop(work);
+    drop(shell);
     let script = run(perf, &studio, "script --no-inline -F ip,sym");
-    assert!(lines_with(&script, "outermost") * 2 > recording.samples.len(), "{script}");
+    assert!(lines_with(&script, "__libc_start_main") * 2 > recording.samples.len(), "{script}");
+
+    studio.results(&record(&studio, "-g -e net:netif_receive_skb", "udp 10"));
     let build_ids = run(perf, &studio, "buildid-list");
     let own =
         Command::new(perf).args(["buildid-list", "-i", &workload_path()]).output().unwrap().stdout;
@@ -78,8 +80,6 @@ fn finds_the_same_symbols(perf: &Path) {
         workload_path()
     )));
     assert!(build_ids.contains("[kernel.kallsyms]"), "{build_ids}");
-
-    studio.results(&record(&studio, "-g -e net:netif_receive_skb", "udp 10"));
     assert!(lines_with(&run(perf, &studio, "script -F ip,sym"), "net_rx_action") >= 10);
     let header = run(perf, &studio, "report --header-only -I");
     let release = rustix::system::uname().release().to_string_lossy().into_owned();

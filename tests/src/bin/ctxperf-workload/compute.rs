@@ -1,25 +1,18 @@
-//! Time spent at the end of a known chain of calls.
+//! Time spent in one known function.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-#[inline(never)]
-pub fn outermost(duration: Duration) {
+pub fn run(duration: Duration) {
     let start = Instant::now();
     while start.elapsed() < duration {
-        black_box(middle());
+        black_box(shuffle(black_box(1)));
     }
-}
-
-#[inline(never)]
-fn middle() -> u64 {
-    black_box(innermost()) + 1
 }
 
 /// Calls nothing, even in a build without optimisation.
 #[inline(never)]
-fn innermost() -> u64 {
-    let mut state = 1u64;
+fn shuffle(mut state: u64) -> u64 {
     let mut turns = 0;
     while turns < 100_000 {
         state ^= state << 13;
