@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs, thread};
 
 /// Returns from the test, saying why, unless the machine meets each [`Need`].
@@ -46,6 +47,8 @@ pub enum Need {
     Shell,
     /// `ip`, `ethtool`, `unshare` and `setpriv` on `PATH`.
     NetTools,
+    /// `chrt` on `PATH`, and leave to use it.
+    Chrt,
     /// Not `PREEMPT_RT`, where tasks preempt softirqs and threads run the timers.
     NotRealtime,
     /// A kernel that traces who sends an IPI, and where it arrives.
@@ -157,6 +160,13 @@ impl Need {
                     .iter()
                     .all(|name| crate::programs::on_path(name).is_some()),
                 "iproute2, ethtool or util-linux is not installed",
+            ),
+            Self::Chrt => (
+                Command::new("chrt")
+                    .args(["-f", "1", "true"])
+                    .output()
+                    .is_ok_and(|it| it.status.success()),
+                "real-time priority is not to be had",
             ),
             Self::NotRealtime => (
                 !rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT"),

@@ -13,6 +13,8 @@ pub struct Recording {
     pub lost: u64,
     /// The sums of the `LOST_SAMPLES` records, by event id.
     pub lost_samples: BTreeMap<u64, u64>,
+    /// By event id: kept, filtered and lost, as the end of the recording has them.
+    pub books: BTreeMap<u64, [u64; 3]>,
     /// Each thread's last name.
     pub names: BTreeMap<u32, String>,
     /// The process and the path of each mapping. The kernel's process is `u32::MAX`.
@@ -114,6 +116,10 @@ impl Recording {
                     .map(|it| (word(it, 0), half(it, 8), half(it, 12)));
                 self.changes.entry(half(record, 16)).or_default().extend(changes);
             }
+            65 if &record[8..16] == b"ctxBOOKS" => {
+                self.books
+                    .insert(word(record, 16), [24, 32, 40].map(|offset| word(record, offset)));
+            }
             68 => self.newest = [self.newest[1], self.newest[2], self.newest[2]],
             _ => {}
         }
@@ -145,9 +151,9 @@ impl Recording {
 }
 
 impl Sample {
-    /// An argument of a system call, in a sample of its entry that has a period and no callers.
-    pub fn argument(&self, position: usize) -> u64 {
+    /// That of a system call, in a sample of its entry that has a period and no callers.
+    pub fn second_argument(&self) -> u64 {
         const PERIOD_LENGTH_AND_COMMON_FIELDS: usize = 8 + 4 + 16;
-        word(&self.rest, PERIOD_LENGTH_AND_COMMON_FIELDS + 8 * position)
+        word(&self.rest, PERIOD_LENGTH_AND_COMMON_FIELDS + 8)
     }
 }

@@ -4,6 +4,7 @@
 //!
 //! Internal to ctxperf: any release may change any item.
 
+pub mod books;
 pub mod context_log;
 mod encode;
 pub mod feature;

@@ -133,7 +133,7 @@ impl<'a> Synthesizer<'a> {
         self.record(kind::LOST, 0, |out| out.put([id, count]));
     }
 
-    /// All that the trailer's event lost. It repeats what `LOST` records tell, by event.
+    /// Samples that the trailer's event lost. It repeats what `LOST` records tell, by event.
     pub fn lost_samples(&mut self, count: u64) {
         self.record(kind::LOST_SAMPLES, 0, |out| out.put(count));
     }

@@ -19,6 +19,11 @@ struct SchedAttr {
 /// The shortest time slice that the kernel grants.
 const SHORT_SLICE: Duration = Duration::from_micros(100);
 
+/// Whether the thread goes before all ordinary tasks already.
+pub fn is_real_time() -> bool {
+    [libc::SCHED_FIFO, libc::SCHED_RR].contains(&policy())
+}
+
 /// Puts the thread before all ordinary tasks, and behind all other real-time ones.
 /// Returns whether that was allowed.
 pub fn become_real_time() -> bool {
@@ -35,10 +40,14 @@ pub fn become_least_nice() -> bool {
 /// that, and Linux heeds it from 6.12 on.
 pub fn ask_for_short_slices() {
     let nice = rustix::process::getpriority_process(None).unwrap_or_default();
-    // SAFETY: the call takes no pointer.
-    if unsafe { libc::sched_getscheduler(0) } == libc::SCHED_OTHER {
+    if policy() == libc::SCHED_OTHER {
         set(SchedAttr { nice, runtime_ns: SHORT_SLICE.as_nanos() as u64, ..SchedAttr::default() });
     }
+}
+
+fn policy() -> libc::c_int {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::sched_getscheduler(0) }
 }
 
 fn set(attr: SchedAttr) -> bool {

@@ -69,15 +69,12 @@ fn percent_lost(samples: u64) -> f64 {
 
 /// Counts the samples, and deletes the file before the disk gets busy with it.
 fn take_samples(rig: &Rig) -> Result<u64> {
+    // Not `report --stats`, which fails on tracepoints in pipe mode, in perf's own files too.
     let mut perf = Command::new(rig.program("perf"));
-    let stats =
-        read(perf.args(["report", "--stats", "-i"]).arg(rig.path(FILE)).stderr(Stdio::null()))?;
+    perf.args(["script", "--hide-call-graph", "-F", "tid", "-i"]).arg(rig.path(FILE));
+    let samples = read(perf.stderr(Stdio::null()))?.lines().count();
     fs::remove_file(rig.path(FILE))?;
-    let count = stats.lines().find_map(|line| line.trim().strip_prefix("SAMPLE events:"));
-    Ok(count
-        .and_then(|it| it.split_whitespace().next())
-        .context("perf found no samples")?
-        .parse()?)
+    Ok(samples as u64)
 }
 
 /// Waits for the exit, and reads the time of all its threads and none of its children.

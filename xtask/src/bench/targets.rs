@@ -42,10 +42,11 @@ pub enum Goal {
 }
 
 /// Targets of one measure stand together, and share their rounds.
-pub const TARGETS: [Target; 15] = [
+pub const TARGETS: [Target; 16] = [
     versus("softirq-hist", Measure::PerSoftirq, IRQ_HIST, SOFTIRQS, 0.8),
     versus("softirq-tsc-bpftrace", Measure::PerSoftirq, IRQ_TSC, BPFTRACE_TIMES, 1.0),
     versus("softirq-tsc-kwork", Measure::PerSoftirq, IRQ_TSC, KWORK, 0.3),
+    versus("softirq-context", Measure::PerSoftirq, RECORD_CONTEXT, KWORK, 1.0),
     versus("switch-irq", Measure::PerSwitch, IRQ, BPFTRACE_COUNTS, 1.0),
     versus("switch-stat-time", Measure::PerSwitch, STAT_TIME, BPFTRACE_COUNTS, 1.0),
     versus("switch-stat-clock", Measure::PerSwitch, STAT_CLOCK, BPFTRACE_COUNTS, 1.0),
@@ -84,6 +85,8 @@ macro_rules! storm {
 }
 
 const RECORD: Tool = ctxperf("ctxperf record", &["record", "-o", "perf.data"]);
+const RECORD_CONTEXT: Tool =
+    ctxperf("ctxperf record -a --context", &["record", "-a", "--context", "-F", "1"]);
 const STORM: Tool = ctxperf("ctxperf record", storm!());
 const UNBOOSTED: Tool = ctxperf("ctxperf record --no-boost", storm!("--no-boost"));
 const GROWING: Tool = ctxperf("ctxperf record --buffer 4K,64M", storm!("--buffer", "4K,64M"));

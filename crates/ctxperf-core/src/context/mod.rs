@@ -11,6 +11,12 @@ pub use actor::{Cause, Handler, HandlerKind, Names, Task};
 use ctxperf_kernel::bpf::Hook;
 pub use selector::{Selector, SelectorError};
 
+/// Whether a handler's run begins or ends at the tracepoint with this name.
+pub fn is_handlers_edge(tracepoint: &str) -> bool {
+    let mut hooks = hardirq::HOOKS.into_iter().chain(softirq::HOOKS).chain(vector::brackets());
+    hooks.any(|hook| hook.tracepoint == tracepoint)
+}
+
 /// A hook whose program is named after its tracepoint.
 const fn hook(name: &'static str) -> Hook {
     Hook { program: name, tracepoint: name }

@@ -45,16 +45,16 @@ pub const UNHOOKED_LABELS: &[&str] = if cfg!(target_arch = "powerpc64") {
 
 /// The hooks of every vector that this kernel traces.
 pub fn hooks(kernel: &KernelBtf) -> Vec<Hook> {
-    let brackets = BRACKETS.iter().flat_map(|&(entry, exit)| {
+    brackets().chain([NMI_HOOK]).filter(|hook| kernel.has_tracepoint(hook.tracepoint)).collect()
+}
+
+/// The hooks that open, name and close a vector's frame on this architecture.
+pub(super) fn brackets() -> impl Iterator<Item = Hook> {
+    let pairs = BRACKETS.iter().flat_map(|&(entry, exit)| {
         [hook(entry), Hook { program: "vector_exit", tracepoint: exit }]
     });
     let nested = IPIS_NEST_IN_HANDLERS.then_some(hook("ipi_entry"));
-    brackets
-        .chain(nested)
-        .chain(TIMER_HOOKS.into_iter().filter(|_| TIMERS_PRECEDE_HANDLERS))
-        .chain([NMI_HOOK])
-        .filter(|hook| kernel.has_tracepoint(hook.tracepoint))
-        .collect()
+    pairs.chain(nested).chain(TIMER_HOOKS.into_iter().filter(|_| TIMERS_PRECEDE_HANDLERS))
 }
 
 /// The hooks that see who sends an IPI; none before Linux 6.4, except on arm64, and none where

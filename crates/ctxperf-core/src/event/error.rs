@@ -15,7 +15,7 @@ pub enum EventError {
         problem: String,
     },
     /// The event is well formed, but this machine does not offer it.
-    #[error("cannot count `{event}`: {reason}")]
+    #[error("cannot use `{event}`: {reason}")]
     Unavailable {
         /// The event as spelled.
         event: String,

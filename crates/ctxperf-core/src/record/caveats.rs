@@ -1,14 +1,16 @@
 //! The notes of a summary: what the recording lacks, why, and what to do about it.
 
+use std::collections::HashMap;
+
 use super::facility::Facility;
-use super::ledger::Loss;
+use super::plan::Stream;
+use super::ring::{LOCKED_MEMORY_CURE, Setback};
 use super::summary::{Row, Summary, end_bytes};
-use crate::model::{CpuSet, Note, grouped, size_text};
+use crate::model::{Note, grouped, size_text};
 
 impl Summary<'_> {
     pub(super) fn caveats(&self, rows: &[Row<'_>]) -> Vec<Note> {
-        let mut notes: Vec<Note> =
-            self.overflow_note().into_iter().chain(self.setbacks()).collect();
+        let mut notes = Vec::new();
         let ledger = self.ledger;
         let counted = [
             (
@@ -36,7 +38,7 @@ impl Summary<'_> {
         for (code, count, what) in counted.into_iter().filter(|&(_, count, _)| count > 0) {
             notes.push(Note::new(code, format!("{} {what}", number(count))));
         }
-        if !self.plan.counts_loss && !matches!(ledger.overflow, Loss::Exactly(_)) {
+        if !self.plan.counts_loss && !ledger.overflow.is_exact() {
             let message = "this kernel cannot count loss exactly, so `lost` is a lower bound, and \
                            null where other records shared in it; Linux 6.0 can";
             notes.push(Note::new("loss_is_lower_bound", message));
@@ -45,54 +47,56 @@ impl Summary<'_> {
         notes
     }
 
-    fn overflow_note(&self) -> Option<Note> {
+    pub(super) fn overflow_note(&self, lacks_locked_memory: bool) -> Option<Note> {
         let lost = self.ledger.overflow.count().unwrap_or(self.ledger.told_lost);
-        let most = self
-            .sample_channels()
-            .map(|it| it.sizes.policy.most_bytes)
-            .max()
-            .filter(|_| lost > 0)?;
-        let has_grown = self.sample_channels().any(|it| end_bytes(it) > it.sizes.start);
-        let was_full = self.sample_channels().any(|it| it.gauges.was_full());
-        let why = if let Some(bytes) = self.full_queue_bytes {
+        let (options, tally) = (&self.plan.options, self.tally());
+        let full = || self.sample_channels().filter(|channel| channel.gauges.was_full());
+        let most = self.sample_channels().map(|it| it.sizes.policy.most_bytes).max()?;
+        let why = if lost == 0 {
+            return None;
+        } else if let Some(bytes) = self.full_queue_bytes {
             format!(
                 "the output fell {} behind; write to a faster disk, or try -z",
                 size_text(bytes)
             )
-        } else if !was_full {
+        } else if full().next().is_none() {
             "no ring was full, so the kernel dropped them for reasons of its own; lower the rate"
                 .to_owned()
-        } else if self.sample_channels().any(|it| it.gauges.was_full() && end_bytes(it) >= most) {
-            format!("rings were full, and may not grow beyond {}; raise --buffer", size_text(most))
-        } else if !has_grown && self.plan.options.tolerated_loss > 0.0 {
+        } else if lost as f64
+            <= options.tolerated_loss * (lost + tally.kept + tally.filtered) as f64
+        {
             "that is within --tolerate-loss".to_owned()
+        } else if full().any(|channel| end_bytes(channel) >= most) {
+            format!("rings were full, and may not grow beyond {}; raise --buffer", size_text(most))
+        } else if lacks_locked_memory {
+            format!("rings were too small; {LOCKED_MEMORY_CURE}")
         } else {
-            let largest = self.sample_channels().map(end_bytes).max().unwrap_or(most);
-            let priority = if self.has_real_time_readers || !self.plan.options.raises_priority {
-                ""
-            } else {
-                ", or run with CAP_SYS_NICE so that the reader comes first"
+            let enough =
+                full().map(|it| end_bytes(it).max(2 * it.sizes.start)).fold(most / 8, u64::max);
+            let priority = match (self.has_real_time_readers, options.raises_priority) {
+                (true, _) => "",
+                (false, true) => ", or let the reader come first with CAP_SYS_NICE",
+                (false, false) => ", or leave out --no-boost",
             };
-            let (largest, most) = (flag_text(largest.max(most / 8)), flag_text(most));
+            let bounds = format!("{},{}", flag_text(enough), flag_text(most));
             format!(
-                "rings filled before they could grow; start them larger with --buffer {largest},{most}{priority}"
+                "rings filled before they could grow; start them larger with --buffer {bounds}{priority}"
             )
         };
         Some(Note::new("samples_lost", format!("{} samples were lost: {why}", number(lost))))
     }
 
-    fn setbacks(&self) -> Vec<Note> {
-        let mut kinds: Vec<_> =
-            self.channels.iter().filter_map(|channel| channel.setback()).collect();
-        kinds.dedup();
-        let note = |kind| {
-            let affected = self.channels.iter().filter(|channel| channel.setback() == Some(kind));
-            kind.note(affected.map(|channel| channel.cpu).collect::<CpuSet>())
-        };
-        let mut notes: Vec<Note> = kinds.into_iter().map(note).collect();
-        notes.sort_by(|one, other| one.message.cmp(&other.message));
-        notes.dedup();
-        notes
+    pub(super) fn setbacks(&self) -> Vec<Note> {
+        let mut affected: HashMap<Setback, Vec<u32>> = HashMap::new();
+        for channel in self.channels {
+            if let Some(setback) = channel.setback() {
+                affected.entry(setback).or_default().push(channel.cpu);
+            }
+        }
+        affected
+            .into_iter()
+            .map(|(setback, cpus)| setback.note(cpus.into_iter().collect()))
+            .collect()
     }
 
     fn notes_on(&self, row: &Row<'_>) -> Vec<Note> {
@@ -108,6 +112,14 @@ impl Summary<'_> {
             );
             note("throttled", &what);
         }
+        if tally.own > tally.kept / 10 && tally.own > 100 {
+            let what = format!(
+                "has {} samples of ctxperf itself, which recording may have caused; they have pid {}",
+                number(tally.own),
+                std::process::id()
+            );
+            note("own_samples", &what);
+        }
         if row.unsampled() > 0 {
             let what = format!(
                 "happened {} more times, for which the kernel took no sample and counted no loss",
@@ -120,12 +132,11 @@ impl Summary<'_> {
                         unknown; idle time also lowers the share of expected samples";
             note("loss_unknown", what);
         }
-        if self.plan.options.follows_contexts()
-            && row.streams.iter().any(|it| !it.0.facility.sees_hardirqs())
-        {
-            let what = "cannot see into hardirqs, whose time goes to the code that runs after them; \
-                        for those, sample a tracepoint, or cycles where its interrupt is an NMI";
-            note("blind_to_hardirqs", what);
+        if self.plan.options.follows_contexts() {
+            for (code, what) in row.streams.first().into_iter().flat_map(|it| context_caveats(it.0))
+            {
+                note(code, what);
+            }
         }
         if row.streams.iter().any(|(_, account)| account.readout.has_failed) {
             note(
@@ -146,6 +157,31 @@ impl Summary<'_> {
         }
         notes
     }
+}
+
+/// What to know before trusting the contexts of a stream's samples.
+fn context_caveats(stream: &Stream) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let caveats = [
+        (
+            !stream.facility.sees_hardirqs(),
+            "blind_to_hardirqs",
+            "cannot see into hardirqs, whose time goes to the code that runs after them; for those, \
+             sample a tracepoint, or cycles where its interrupt is an NMI",
+        ),
+        (
+            stream.facility != Facility::Inline,
+            "probe_included",
+            "also samples the hooks that follow contexts, which can be half of a handler that takes \
+             a microsecond; with -g, they show as callees of bpf_trace_run",
+        ),
+        (
+            stream.is_on_handlers_edge,
+            "on_handlers_edge",
+            "fires where a handler begins or ends, and counts as just after that, or as just before \
+             if another tracer had the tracepoint first",
+        ),
+    ];
+    caveats.into_iter().filter(|caveat| caveat.0).map(|(_, code, what)| (code, what))
 }
 
 fn number(count: u64) -> String {

@@ -76,7 +76,10 @@ fn deliver(
                 }
                 queue.recycle(records);
             }
-            Item::Records(records) => writer.write(&records)?,
+            Item::Records(records) => {
+                writer.write(&records)?;
+                rounds.include(Some(Instant::now()));
+            }
             Item::End(features) => return writer.finish(features),
         }
     }

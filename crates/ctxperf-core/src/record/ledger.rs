@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use ctxperf_data::record::{Origin, Trailer};
-use ctxperf_data::synthetic::Synthesizer;
+use ctxperf_data::books::Books;
+use ctxperf_data::record::Origin;
 use ctxperf_kernel::perf_event::{Rate, Reading};
 
 use super::RecordError;
 use super::drain::{Seen, Tally};
 use super::facility::Facility;
+use super::loss_log::{self, LossLog};
 use super::plan::Stream;
 use super::ring::{Label, Role};
 use super::sources::Source;
@@ -59,7 +60,7 @@ pub(super) struct Ledger {
     pub strays: u64,
     /// The times of the first sample and the last.
     pub span: Option<(u64, u64)>,
-    /// What `LOST` records in the file tell of.
+    /// What those of them that are in the file tell of.
     written_lost: u64,
 }
 
@@ -79,7 +80,7 @@ impl Ledger {
                 Some(Label::Changes) => &mut changes,
                 None => &mut tasks,
             };
-            match source.event.read_with_loss().map_err(RecordError::during("read an event"))? {
+            match source.read()? {
                 Some((reading, lost)) => {
                     readout.reading = readout.reading + reading;
                     // A thread's events on all CPUs are enabled for the same time, which counts once.
@@ -139,18 +140,27 @@ impl Ledger {
         }
     }
 
-    /// The records that make the file's sums the same as ours, whichever kind a reader adds up.
-    pub(super) fn closing_records(&self, time: u64, cpu: u32) -> Vec<u8> {
-        let origin = Origin { time, cpu, ..Origin::default() };
-        let trailer = |position| Trailer { origin, id: Stream::id_at(position) };
+    /// The records that make the file's sums the same as ours, and each stream's books.
+    pub(super) fn closing_records(
+        &self,
+        streams: &[Stream],
+        log: &LossLog,
+        origin: Origin,
+    ) -> Vec<u8> {
         let mut out = Vec::new();
-        if let untold @ 1.. = self.overflow.count().unwrap_or(0).saturating_sub(self.written_lost) {
-            Synthesizer::new(&mut out, trailer(0)).lost(untold);
-        }
-        for (position, account) in self.accounts.iter().enumerate() {
-            if let Some(count @ 1..) = account.overflow.count() {
-                Synthesizer::new(&mut out, trailer(position)).lost_samples(count);
-            }
+        let told = self.written_lost + log.written(None);
+        let mut untold = self.overflow.count().unwrap_or(0).saturating_sub(told);
+        for (position, (stream, account)) in streams.iter().zip(&self.accounts).enumerate() {
+            let own =
+                account.overflow.count().unwrap_or(0).saturating_sub(log.written(Some(position)));
+            let share = own.min(untold);
+            untold -= share;
+            loss_log::tell(&mut out, origin, position, [share, own]);
+
+            let (Tally { kept, filtered, .. }, loss) = (account.tally, account.loss(stream));
+            let books =
+                Books { kept, filtered, lost: loss.count(), lost_is_exact: loss.is_exact() };
+            books.append_to(&mut out, Stream::id_at(position));
         }
         out
     }
@@ -177,14 +187,27 @@ impl Account {
 
     /// All that it lost.
     pub(super) fn loss(&self, stream: &Stream) -> Loss {
-        match stream.facility.keeps_own_buffer() {
-            true => Loss::Unknown,
-            false => [self.overflow, Loss::Exactly(self.tally.dropped)].into_iter().sum(),
-        }
+        self.overflow.with_hardware(self.tally, [stream])
     }
 }
 
 impl Loss {
+    /// Adds what `streams` lost before their rings, as far as their `tally` tells.
+    pub(super) fn with_hardware<'a>(
+        self,
+        tally: Tally,
+        streams: impl IntoIterator<Item = &'a Stream>,
+    ) -> Self {
+        match streams.into_iter().any(|stream| stream.facility.keeps_own_buffer()) {
+            true => Self::Unknown,
+            false => [self, Self::Exactly(tally.dropped)].into_iter().sum(),
+        }
+    }
+
+    pub(super) fn is_exact(self) -> bool {
+        matches!(self, Self::Exactly(_))
+    }
+
     pub(super) fn count(self) -> Option<u64> {
         match self {
             Self::Exactly(count) | Self::AtLeast(count) => Some(count),
@@ -218,7 +241,13 @@ mod tests {
         let stream = |&period: &u64| {
             let records = Some(Records { rate: Some(Rate::Period(period)), ..Records::default() });
             let attr = Attr { records, ..Attr::default() };
-            Stream { event: 0, name: String::new(), attr, facility: Facility::Inline }
+            Stream {
+                event: 0,
+                name: String::new(),
+                attr,
+                facility: Facility::Inline,
+                is_on_handlers_edge: false,
+            }
         };
         let streams: Vec<_> = periods.iter().map(stream).collect();
         let reading = Reading { value: 100, ..Reading::default() };

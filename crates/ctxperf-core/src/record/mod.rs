@@ -8,6 +8,7 @@ mod drain;
 mod error;
 mod facility;
 mod ledger;
+mod loss_log;
 mod options;
 mod pipeline;
 mod plan;

@@ -70,8 +70,8 @@ impl Pipeline {
         self.readers.len()
     }
 
-    pub(super) fn channels(&self) -> impl Iterator<Item = &Arc<Channel>> {
-        self.channels.values()
+    pub(super) fn sample_channels(&self) -> impl Iterator<Item = &Arc<Channel>> {
+        self.channels.values().filter(|channel| channel.role == Role::Samples)
     }
 
     /// The channel that [`Self::add_channels`] made for `key`.
@@ -120,13 +120,13 @@ impl Pipeline {
 
     /// Lets no ring grow any more, which also ends the kernel's waits for those that do.
     pub(super) fn stop_growing(&self) {
-        self.channels().for_each(|channel| channel.stop_growing());
+        self.channels.values().for_each(|channel| channel.stop_growing());
     }
 
     /// Reads all that is left. The events must be off.
     pub(super) fn drain(self, waiter: &mut Waiter<'_>) -> Result<Drained, RecordError> {
         // An event can be turned off between a software event's count and its sample.
-        if let Some(channel) = self.channels().next() {
+        if let Some(channel) = self.channels.values().next() {
             channel.await_writers().map_err(RecordError::during("wait for the last samples"))?;
         }
         self.readers.iter().for_each(|reader| reader.mailbox.post(Order::End));

@@ -4,6 +4,7 @@ use ctxperf_kernel::perf_event::{Attr, CallGraph, Rate, Records, Tracking, abi};
 
 use super::Options;
 use super::facility::Facility;
+use crate::context::is_handlers_edge;
 use crate::event::{Encoding, Event, EventError, EventList, Guests, Refusal};
 use crate::host::Host;
 use crate::model::{CpuSet, Note, Report, grouped};
@@ -34,6 +35,8 @@ pub(super) struct Stream {
     pub name: String,
     pub attr: Attr,
     pub facility: Facility,
+    /// Whether it is a tracepoint that the hooks use too.
+    pub is_on_handlers_edge: bool,
 }
 
 impl Plan {
@@ -161,6 +164,8 @@ impl Plan {
                 },
                 attr: encoding.attr,
                 facility: Facility::of(&self.host, event, encoding),
+                is_on_handlers_edge:
+                    event.tracepoint.as_ref().is_some_and(|it| is_handlers_edge(&it.name)),
             }));
         }
         streams

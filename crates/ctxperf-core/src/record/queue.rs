@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use ctxperf_data::feature::Features;
 use ctxperf_data::record::Header;
+use ctxperf_kernel::memory::resident_buffer;
 
 use super::locked;
 
@@ -18,7 +19,7 @@ const SPARE_BUFFERS: usize = 8;
 #[derive(Debug)]
 pub(super) enum Item {
     Batch(Batch),
-    /// Records that have no place in the order of time.
+    /// Records that come from no ring.
     Records(Vec<u8>),
     /// The last item, with the sections that only the end could tell.
     End(Features),
@@ -53,9 +54,7 @@ struct State {
 
 impl Queue {
     pub(super) fn new(capacity_bytes: usize) -> Self {
-        let spare = std::iter::repeat_with(new_buffer).take(SPARE_BUFFERS).collect();
-        let state = Mutex::new(State { spare, ..State::default() });
-        Self { capacity_bytes, state, has_items: Condvar::new() }
+        Self { capacity_bytes, state: Mutex::default(), has_items: Condvar::new() }
     }
 
     pub(super) fn capacity_bytes(&self) -> usize {
@@ -113,7 +112,7 @@ impl Queue {
 
 /// The record that fills a batch may be as long as any, and changes of context may follow it.
 fn new_buffer() -> Vec<u8> {
-    Vec::with_capacity(BATCH_BYTES + 2 * Header::MOST_RECORD_BYTES)
+    resident_buffer(BATCH_BYTES + 2 * Header::MOST_RECORD_BYTES)
 }
 
 impl Item {

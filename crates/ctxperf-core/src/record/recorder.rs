@@ -2,13 +2,13 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use ctxperf_data::context_log;
 use ctxperf_data::feature::Features;
-use ctxperf_data::record::Trailer;
+use ctxperf_data::record::{Origin, Trailer};
 use ctxperf_data::synthetic::Synthesizer;
 use ctxperf_data::writer::{Sink, Writer};
 
@@ -16,11 +16,12 @@ use super::contexts::Contexts;
 use super::delivery::Delivery;
 use super::describe::{self, BuildIds, KernelImage};
 use super::ledger::Ledger;
+use super::loss_log::LossLog;
 use super::pipeline::{Drained, Pipeline};
 use super::plan::{Plan, Stream};
 use super::priority::Priority;
 use super::queue::{BATCH_BYTES, Item, Queue};
-use super::ring::{Role, Sizing};
+use super::ring::{Gauges, Sizing};
 use super::sources::Sources;
 use super::summary::Summary;
 use super::{RecordError, Waiter, joined};
@@ -47,6 +48,8 @@ pub struct Recorder {
     delivery: Delivery,
     priority: Priority,
     kernel: KernelImage,
+    clock: KernelClock,
+    loss_log: LossLog,
     notes: Vec<Note>,
     began: Instant,
     elapsed: Duration,
@@ -57,7 +60,7 @@ pub struct Recorder {
 pub struct Progress {
     /// The samples kept.
     pub samples: u64,
-    /// The records that the kernel has told of losing.
+    /// The samples known to be lost.
     pub lost: u64,
     /// The length of the recording.
     pub bytes: u64,
@@ -74,7 +77,7 @@ impl Recorder {
         let host = plan.host.clone();
         let kernel =
             thread::Builder::new().spawn(move || KernelImage::read(&host)).map_err(&spawning)?;
-        // Before the events, so that a sample of a handler's entry tracepoint is inside the handler.
+        // Hooks fire in the order of their attaching, so a sample at a handler's entry is inside it.
         let mut contexts = attach_contexts(&plan, target)?;
         let mut sources = open_sources(&mut plan, target)?;
         if contexts.is_some() {
@@ -83,16 +86,16 @@ impl Recorder {
         let streams = streams_as_opened(&plan, &sources);
 
         let options = &plan.options;
-        let priority =
-            if options.raises_priority { Priority::highest() } else { Priority::Ordinary };
+        let priority = Priority::choose(options.raises_priority);
         let cpus = sources.sampled_cpus().len();
-        let sizing =
-            Sizing::new(&plan.host, &streams, options, cpus, priority == Priority::RealTime);
+        let sizing = Sizing::new(&plan.host, &streams, options, cpus, priority.is_real_time());
         let readers =
             options.readers.map_or(Pipeline::readers_for(cpus), |it| it.get().min(cpus.max(1)));
         let queue = Arc::new(Queue::new(queue_bytes(&plan.host)));
+        let clock = KernelClock::new(&plan.host);
         let is_pipe = matches!(sink, Sink::Pipe(_));
-        let build_ids = BuildIds::start(is_pipe.then(|| Arc::clone(&queue))).map_err(&spawning)?;
+        let build_ids =
+            BuildIds::start(clock, is_pipe.then(|| Arc::clone(&queue))).map_err(&spawning)?;
         let mut pipeline =
             Pipeline::start(Arc::clone(&streams), sizing, readers, &queue, build_ids, priority)
                 .map_err(&spawning)?;
@@ -132,6 +135,8 @@ impl Recorder {
             delivery,
             priority,
             kernel,
+            clock,
+            loss_log: LossLog::default(),
             notes,
             began,
             elapsed,
@@ -145,30 +150,35 @@ impl Recorder {
         Ok(())
     }
 
-    /// Follows CPU hotplug, and fails if writing has. Call it about ten times a second.
+    /// Logs any loss, follows CPU hotplug, and fails if writing has. Call it about ten times a second.
     pub fn maintain(&mut self) -> Result<(), RecordError> {
         self.delivery.is_done()?;
+        let mut records = Vec::new();
+        for channel in self.pipeline.sample_channels().filter(|_| self.plan.counts_loss) {
+            self.loss_log.update(channel, self.sources.all(), self.clock.now_ns(), &mut records)?;
+        }
+        if !records.is_empty() {
+            self.queue.push(Item::Records(records));
+        }
         self.sources.follow_cpus(&self.plan, &mut self.pipeline, self.contexts.as_ref())
     }
 
     /// How far it has come.
     pub fn progress(&self) -> Progress {
-        let channels = self.pipeline.channels().filter(|channel| channel.role == Role::Samples);
-        let none = Progress {
-            samples: 0,
-            lost: 0,
-            bytes: self.delivery.bytes(),
-            ring_bytes: [u64::MAX, 0],
+        let each = |gauge: fn(&Gauges) -> &AtomicU64| {
+            self.pipeline.sample_channels().map(move |it| gauge(&it.gauges).load(Ordering::Relaxed))
         };
-        channels.map(|channel| &channel.gauges).fold(none, |sum, gauges| {
-            let ring_bytes = gauges.ring_bytes.load(Ordering::Relaxed);
-            Progress {
-                samples: sum.samples + gauges.samples.load(Ordering::Relaxed),
-                lost: sum.lost + gauges.lost.load(Ordering::Relaxed),
-                ring_bytes: [sum.ring_bytes[0].min(ring_bytes), sum.ring_bytes[1].max(ring_bytes)],
-                ..sum
-            }
-        })
+        let sizes = || each(|it| &it.ring_bytes);
+        Progress {
+            samples: each(|it| &it.samples).sum(),
+            lost: if self.plan.counts_loss {
+                self.loss_log.written(None)
+            } else {
+                each(|it| &it.lost).sum()
+            },
+            bytes: self.delivery.bytes(),
+            ring_bytes: [sizes().min(), sizes().max()].map(Option::unwrap_or_default),
+        }
     }
 
     /// Stops sampling.
@@ -194,7 +204,7 @@ impl Recorder {
             self.sources.notes(&self.plan),
         ]
         .concat();
-        notes.extend(self.contexts.iter().map(Contexts::note).next().transpose()?.flatten());
+        notes.extend(self.contexts.as_ref().map(Contexts::note).transpose()?.flatten());
         let Drained { channels, outcomes, build_ids } = self.pipeline.drain(&mut waiter)?;
         let was_held_up = outcomes.iter().any(|outcome| outcome.was_held_up);
         let seen: Vec<_> = outcomes.into_iter().flat_map(|outcome| outcome.seen).collect();
@@ -206,8 +216,12 @@ impl Recorder {
             features.set_sample_times(first, last);
         }
         let cpu = channels.first().map_or(0, |channel| channel.cpu);
-        let now_ns = KernelClock::new(&self.plan.host).now_ns();
-        self.queue.push(Item::Records(ledger.closing_records(now_ns, cpu)));
+        let origin = Origin { time: self.clock.now_ns(), cpu, ..Origin::default() };
+        self.queue.push(Item::Records(ledger.closing_records(
+            &self.streams,
+            &self.loss_log,
+            origin,
+        )));
         self.queue.push(Item::End(features));
         waiter.until(|| self.delivery.is_done())?;
 
@@ -219,7 +233,7 @@ impl Recorder {
             elapsed: self.elapsed,
             bytes: self.delivery.bytes(),
             full_queue_bytes: was_held_up.then_some(self.queue.capacity_bytes() as u64),
-            has_real_time_readers: self.priority == Priority::RealTime,
+            has_real_time_readers: self.priority.is_real_time(),
         };
         Ok(summary.report(title, notes))
     }

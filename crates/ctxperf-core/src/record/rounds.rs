@@ -22,6 +22,11 @@ impl Rounds {
         Self { complete_until, newest_before_marker: start, newest_since_marker: None }
     }
 
+    /// Takes note of records that were just written, none of which is newer than `newest`.
+    pub(super) fn include(&mut self, newest: Option<Instant>) {
+        self.newest_since_marker = self.newest_since_marker.max(newest);
+    }
+
     /// Takes note of a batch that was just written, which had no record newer than `newest`, if it
     /// had any. Returns whether to end the round.
     pub(super) fn ends_after(
@@ -31,7 +36,7 @@ impl Rounds {
         newest: Option<Instant>,
     ) -> bool {
         self.complete_until[reader] = complete_until;
-        self.newest_since_marker = self.newest_since_marker.max(newest);
+        self.include(newest);
         let settled = self.newest_before_marker + LATENESS;
         let is_due = self.complete_until.iter().all(|&moment| moment >= settled);
         let Some(newest) = self.newest_since_marker.take_if(|_| is_due) else { return false };

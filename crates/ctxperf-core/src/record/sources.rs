@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use ctxperf_kernel::descriptors;
-use ctxperf_kernel::perf_event::{Attr, PerfEvent, Records, Scope, abi};
+use ctxperf_kernel::perf_event::{Attr, PerfEvent, Reading, Records, Scope, abi};
 use rustix::io::Errno;
 
 use super::RecordError;
@@ -269,6 +269,11 @@ impl Source {
             Some(Label::Stream(position)) => Some(position),
             Some(Label::Changes) | None => None,
         }
+    }
+
+    /// Its totals and its loss, as [`PerfEvent::read_with_loss`] gives them.
+    pub(super) fn read(&self) -> Result<Option<(Reading, Option<u64>)>, RecordError> {
+        self.event.read_with_loss().map_err(RecordError::during("read an event"))
     }
 
     fn key(&self) -> Key {

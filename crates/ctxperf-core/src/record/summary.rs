@@ -10,7 +10,7 @@ use ctxperf_kernel::perf_event::Rate;
 use super::drain::Tally;
 use super::ledger::{Account, Ledger, Loss};
 use super::plan::{Plan, Stream, rate_text};
-use super::ring::{Channel, Role};
+use super::ring::{Channel, LOCKED_MEMORY, Role};
 use crate::count::Cpus;
 use crate::model::{Cell, Column, Log, Note, Report, Table, TableBuilder, Unit, size_text};
 
@@ -38,6 +38,9 @@ pub(super) struct Row<'a> {
 impl<'a> Summary<'a> {
     pub(super) fn report(&self, title: String, mut notes: Vec<Note>) -> Report {
         let rows = self.rows();
+        notes.extend(self.setbacks());
+        let lacks_memory = notes.iter().any(|note| note.code == LOCKED_MEMORY);
+        notes.extend(self.overflow_note(lacks_memory));
         notes.extend(self.caveats(&rows));
         let mut report = Report::new(title, self.table(&rows));
         report.facts = self.facts();
@@ -65,10 +68,7 @@ impl<'a> Summary<'a> {
     }
 
     pub(super) fn loss(&self) -> Loss {
-        match self.streams.iter().any(|stream| stream.facility.keeps_own_buffer()) {
-            true => Loss::Unknown,
-            false => [self.ledger.overflow, Loss::Exactly(self.tally().dropped)].into_iter().sum(),
-        }
+        self.ledger.overflow.with_hardware(self.tally(), self.streams)
     }
 
     pub(super) fn sample_channels(&self) -> impl Iterator<Item = &'a Channel> {
@@ -89,7 +89,7 @@ impl<'a> Summary<'a> {
             (Column::for_people("rings", Unit::Label), self.rings_text().into()),
             (count("samples"), tally.kept.into()),
             (count("lost"), loss.count().into()),
-            (Column::for_programs("lost_is_exact", Unit::Label), is_exact(loss).into()),
+            (Column::for_programs("lost_is_exact", Unit::Label), loss.is_exact().into()),
             (count("filtered"), tally.filtered.into()),
             (count("taken"), taken(tally, loss).into()),
             (count("throttles"), tally.throttles.into()),
@@ -116,9 +116,10 @@ impl<'a> Summary<'a> {
         table.column(count("lost", if is_bound { "LOST AT LEAST" } else { "LOST" }), |row| {
             row.loss().count()
         });
-        table
-            .column(Column::for_programs("lost_is_exact", Unit::Label), |row| is_exact(row.loss()));
-        table.column(count("taken", "TAKEN").shown_if(is_exact(self.loss())), |row| {
+        table.column(Column::for_programs("lost_is_exact", Unit::Label), |row| {
+            row.loss().is_exact()
+        });
+        table.column(count("taken", "TAKEN").shown_if(self.loss().is_exact()), |row| {
             taken(row.tally()?, row.loss())
         });
         table.column(count("throttles", "THROTTLES").shown_if(total.throttles > 0), |row| {
@@ -195,10 +196,6 @@ pub(super) fn end_bytes(channel: &Channel) -> u64 {
     channel.gauges.ring_bytes.load(Ordering::Relaxed)
 }
 
-fn is_exact(loss: Loss) -> bool {
-    matches!(loss, Loss::Exactly(_))
-}
-
 fn taken(tally: Tally, loss: Loss) -> Option<u64> {
-    loss.count().filter(|_| is_exact(loss)).map(|lost| tally.kept + tally.filtered + lost)
+    loss.count().filter(|_| loss.is_exact()).map(|lost| tally.kept + tally.filtered + lost)
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use ctxperf_core::context::Selector;
 use ctxperf_core::count::{Cpus, Target};
 use ctxperf_core::export::Separator;
@@ -16,6 +16,7 @@ use ctxperf_core::record::{Bounds, Options, Plan, Progress, RecordError, Recorde
 use ctxperf_data::writer::Sink;
 use ctxperf_kernel::perf_event::{CallGraph, Rate};
 
+use crate::failure::{self, Usage};
 use crate::flags::{EventFlags, OutputFlags, RunFlags, TargetFlags, duration, sampling};
 use crate::output::{Output, RecordingFile, StatusLine, print_once};
 use crate::session::{End, Limits, Span, Step};
@@ -111,6 +112,12 @@ pub struct Record {
 
 impl Record {
     pub fn run(self) -> Result<ExitCode> {
+        let first_word = self.command.first().and_then(|word| word.to_str());
+        if let Some(level) =
+            self.compression_level.and(first_word).filter(|it| it.parse::<u8>().is_ok())
+        {
+            bail!(Usage::new(format!("`{level}` would be taken for COMMAND; write -z={level}")));
+        }
         let host = self.events.host()?;
         let target = self.target.target(&host, self.events.cpus(&host)?)?;
         let plan = Plan::new(&host, &self.events.events, self.events.guests(), self.options())?;
@@ -153,8 +160,7 @@ impl Record {
         recorder.stop()?;
         let status = span.finish(end)?;
 
-        let stopped = Instant::now();
-        let mut gives_up = || limits.take_signal() && stopped.elapsed() > LEAST_WAIT;
+        let mut gives_up = self.impatience(&limits);
         let title = format!("Recorded {subject} to {}", self.destination());
         summary.print(&recorder.finish(title, &mut gives_up).map_err(explain)?)?;
         Ok(status.into())
@@ -172,6 +178,22 @@ impl Record {
             raises_priority: !self.no_boost,
             readers: self.threads,
             command_line: std::env::args_os().collect(),
+        }
+    }
+
+    /// Tells whether the user has had enough of waiting for the output.
+    fn impatience(&self, limits: &Limits) -> impl FnMut() -> bool {
+        let (stopped, mut has_offered) = (Instant::now(), false);
+        move || {
+            let is_signalled = limits.take_signal();
+            if !has_offered && stopped.elapsed() > LEAST_WAIT {
+                has_offered = true;
+                let destination = self.destination();
+                failure::say(format_args!(
+                    "waiting for {destination} to take the rest; Ctrl-C gives up"
+                ));
+            }
+            has_offered && is_signalled
         }
     }
 
@@ -207,7 +229,7 @@ fn follow(
     span: &mut Span<'_>,
     explain: impl Fn(RecordError) -> anyhow::Error,
 ) -> Result<End> {
-    let mut line = StatusLine::default();
+    let mut line = StatusLine::new(span.command_pid().is_some());
     let hint = if span.is_open_ended() { "; Ctrl-C ends" } else { "" };
     loop {
         if let Step::End(end) = span.wait()? {

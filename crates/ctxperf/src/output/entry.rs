@@ -40,6 +40,17 @@ impl Entry {
         }
     }
 
+    /// Whether what is here is another's, in a directory such as `/tmp` where that bars renaming.
+    pub fn is_protected(&self) -> Result<bool, Errno> {
+        let (us, directory) = (rustix::process::geteuid(), fs::fstat(&self.directory)?);
+        let owner =
+            fs::statat(&self.directory, &self.name, AtFlags::SYMLINK_NOFOLLOW).map(|it| it.st_uid);
+        let is_sticky = Mode::from_raw_mode(directory.st_mode).contains(Mode::SVTX);
+        let is_anothers =
+            owner.is_ok_and(|owner| ![owner, directory.st_uid].contains(&us.as_raw()));
+        Ok(is_sticky && is_anothers && !us.is_root())
+    }
+
     pub fn name(&self) -> &OsStr {
         &self.name
     }

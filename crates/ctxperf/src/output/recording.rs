@@ -50,6 +50,10 @@ impl RecordingFile {
             "it exists, and cannot be kept as {}, which is a directory; move either away",
             old.name().display()
         );
+        ensure!(
+            existing.is_none() || !(chosen.is_protected()? || old.is_protected()?),
+            "it or its .old is another user's; choose another name with -o"
+        );
         // The time tells apart the runs of containers, which may all have one pid.
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         let temporary =

@@ -6,14 +6,27 @@ use ctxperf_core::export::printable;
 use rustix::termios::{tcgetpgrp, tcgetwinsize};
 
 const ERASE_LINE: &str = "\r\x1b[K";
+const SAVE_CURSOR: &str = "\x1b7";
+const RESTORE_CURSOR: &str = "\x1b8";
+
+/// Down and up again, which scrolls if the cursor is on the last row.
+const LEAVE_LAST_ROW: &str = "\x1bD\x1b[A";
 
 /// Dropping it erases the line. It shows nothing unless stderr is a terminal.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct StatusLine {
+    /// Another program writes to the terminal too, so the line gets the last row to itself.
+    is_shared: bool,
+    /// That row, once the others scroll without it.
+    own_row: Option<u16>,
     shown: String,
 }
 
 impl StatusLine {
+    pub fn new(is_shared: bool) -> Self {
+        Self { is_shared, own_row: None, shown: String::new() }
+    }
+
     pub fn show(&mut self, text: &str) {
         let stderr = io::stderr();
         // From the background, it would write over whatever the user is doing.
@@ -23,18 +36,37 @@ impl StatusLine {
         if text == self.shown || !stderr.is_terminal() || is_behind() || is_dumb() {
             return;
         }
-        // A line that wrapped could not be erased.
-        let columns = tcgetwinsize(&stderr).map_or(0, |size| usize::from(size.ws_col));
-        let line: String = printable(text).chars().take(columns.wrapping_sub(2)).collect();
-        let _ = stderr.lock().write_all(format!("{ERASE_LINE}{line} ").as_bytes());
+        let (rows, columns) =
+            tcgetwinsize(&stderr).map_or((0, 0), |size| (size.ws_row, size.ws_col));
+        // A line that wrapped could not be erased. A terminal that tells no size says 0.
+        let line: String =
+            printable(text).chars().take(usize::from(columns).wrapping_sub(1)).collect();
+        if self.is_shared && rows > 2 {
+            let is_new_row = self.own_row.replace(rows) != Some(rows);
+            let room = if is_new_row { LEAVE_LAST_ROW } else { "" };
+            write(&format!("{room}{}", on_last_row(rows, rows - 1, &line)));
+        } else {
+            write(&format!("{ERASE_LINE}{line}"));
+        }
         text.clone_into(&mut self.shown);
     }
 }
 
 impl Drop for StatusLine {
     fn drop(&mut self) {
-        if !self.shown.is_empty() {
-            let _ = io::stderr().write_all(ERASE_LINE.as_bytes());
+        match self.own_row {
+            Some(row) => write(&on_last_row(row, row, "")),
+            None if !self.shown.is_empty() => write(ERASE_LINE),
+            None => {}
         }
     }
+}
+
+/// Shows `line` on `row`, lets the first `scrolling_rows` scroll, and leaves the cursor as it was.
+fn on_last_row(row: u16, scrolling_rows: u16, line: &str) -> String {
+    format!("{SAVE_CURSOR}\x1b[1;{scrolling_rows}r\x1b[{row}H{ERASE_LINE}{line}{RESTORE_CURSOR}")
+}
+
+fn write(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
 }

@@ -59,7 +59,7 @@ enum Workload {
     Tracer(tracer::Tracer),
     /// Call getppid
     Syscalls(syscalls::Syscalls),
-    /// For each line `COUNT [PAUSE_US]` on stdin, call lseek with the next numbers
+    /// For each line `COUNT [PAUSE_US]` on stdin, call getpriority with the next numbers, from 1
     Numbered,
     /// Keep a CPU busy in user mode, in the function `shuffle`
     Compute {

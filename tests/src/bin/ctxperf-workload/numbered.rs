@@ -1,20 +1,20 @@
 //! System calls that each carry their own number, so that any gap, repeat or swap shows.
 
-use std::fs::File;
-use std::io::{self, Seek, SeekFrom};
+use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::process::{Pid, getpriority_process};
 
-/// For each line `COUNT [PAUSE_US]` on stdin, seeks to the next numbers and then prints "ready".
+/// For each line `COUNT [PAUSE_US]` on stdin, makes the next calls and then prints "ready".
 pub fn run() -> Result<()> {
-    let (mut file, mut numbers) = (File::open("/dev/null")?, 0..);
+    let mut numbers = 1..;
     println!("ready");
     for line in io::stdin().lines() {
         let words = line?.split_whitespace().map(str::parse).collect::<Result<Vec<u64>, _>>()?;
         let count = *words.first().context("a line starts with a count")?;
         for number in numbers.by_ref().take(count as usize) {
-            file.seek(SeekFrom::Start(number))?;
+            let _ = getpriority_process(Pid::from_raw(number));
             words.get(1).inspect(|&&pause| std::thread::sleep(Duration::from_micros(pause)));
         }
         println!("ready");

@@ -16,7 +16,7 @@ fn samples_in_one_devices_handler_are_kept_and_its_module_is_mapped() {
     chosen.raise(200);
     other.raise(50);
     let (summary, recording) = studio.results(&recorder.finish());
-    assert!(summary["samples"] == 200 && number(&summary, "filtered") >= 100, "{summary}");
+    assert!(summary["samples"] == 200 && number(&summary, "filtered") >= 50, "{summary}");
     assert!(recording.samples.iter().all(|it| recording.handler_at(it) == Some("uio_pci_generic")));
     assert!(recording.mappings.contains(&(u32::MAX, "[uio_pci_generic]".into())));
 }

@@ -6,7 +6,7 @@ use super::Studio;
 
 /// Fires once in the softirq for each datagram, and `SENT` once in the task.
 const RECEIVED: &str = "net:netif_receive_skb";
-const SENT: &str = "syscalls:sys_enter_sendto";
+const SENT: &str = "net:netif_rx";
 
 #[test]
 fn only_samples_inside_the_handler_are_kept_and_the_log_places_them() {

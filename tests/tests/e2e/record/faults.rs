@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use ctxperf_tests::{Recording, Signal, needs, note_codes, number};
 
-use super::{CALLS, SEEKS, Studio, eventually, make_calls};
+use super::{CALLS, NUMBERED, Studio, eventually, make_calls};
 
 #[test]
 fn a_full_disk_stops_the_run_and_leaves_what_fitted() {
@@ -34,7 +34,7 @@ fn after_sigkill_the_file_holds_all_but_the_last_moments() {
     let studio = Studio::new();
     for flags in ["", "-z"] {
         let mut running =
-            studio.record(&format!("-e {SEEKS} {flags}")).workload("numbered").start();
+            studio.record(&format!("-e {NUMBERED} {flags}")).workload("numbered").start();
         running.await_ready();
         make_calls(&mut running, 100);
         eventually(|| {
@@ -101,6 +101,7 @@ fn a_wrong_call_is_refused_with_the_reason() {
         ("--buffer 8M,1M", "the minimum, 8 MiB, is above the maximum, 1 MiB"),
         ("--buffer 1M,junk", "`junk` is no size"),
         ("--tolerate-loss 101", "from 0 to 100"),
+        ("-z 3", "write -z=3"),
         ("-F 0", "above 0"),
         ("-F 1 -c 1", "cannot be used with"),
         ("--call-graph lbr", "fp, dwarf or dwarf,BYTES"),
@@ -112,4 +113,27 @@ fn a_wrong_call_is_refused_with_the_reason() {
             "{outcome}"
         );
     }
+}
+
+#[test]
+fn a_binary_that_is_replaced_during_the_run_gets_a_note() {
+    needs!(Root, Shell);
+    let studio = Studio::new();
+    for (second, is_noted) in [("ln x y; ./y exit 0", false), ("sleep 0.1; cp $1 x; ./x -V", true)]
+    {
+        let work = format!("rm -f x y; cp $0 x; ./x exit 0; {second}");
+        let script = format!("$ctxperf record --json -- sh -c '{work}' $workload $ctxperf");
+        let (summary, _) = studio.results(&studio.script(&script).finish());
+        assert_eq!(note_codes(&summary).contains(&"several_builds"), is_noted, "{summary}");
+    }
+}
+
+#[test]
+fn a_stuck_output_can_be_given_up_on() {
+    needs!(Tracefs, Shell);
+    let studio = Studio::new();
+    let record = format!("$ctxperf record -e {CALLS} -o stuck -- $workload syscalls 50000");
+    let mut running = studio.script(&format!("mkfifo stuck; exec 3<>stuck; exec {record} 2>&1"));
+    assert!(running.next_line().contains("waiting for stuck to take the rest"));
+    assert!(running.stop(Signal::INT).exited(1).stdout.contains("before the whole recording"));
 }

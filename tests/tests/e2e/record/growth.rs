@@ -3,16 +3,16 @@
 use ctxperf_tests::{Need, Recording, Running, Signal, cpu_count, needs, note_codes, number, rows};
 use serde_json::Value;
 
-use super::{CALLS, SEEKS, Studio, eventually, make_calls, mapped_rings, rings};
+use super::{CALLS, NUMBERED, Studio, eventually, make_calls, mapped_rings, rings};
 
 const MIB: u64 = 1 << 20;
 
-/// A sample of `SEEKS`.
-const SAMPLE_BYTES: u64 = 104;
+/// A sample of `NUMBERED`.
+const SAMPLE_BYTES: u64 = 96;
 
 fn numbered(studio: &Studio, flags: &str) -> Running {
     let mut running =
-        studio.record(&format!("-e {SEEKS} {flags}")).workload("numbered --cpu 0").start();
+        studio.record(&format!("-e {NUMBERED} {flags}")).workload("numbered --cpu 0").start();
     running.await_ready();
     running
 }
@@ -34,8 +34,8 @@ fn await_switch(running: &Running, from_bytes: u64) {
 /// Each call is there at most once, in order, and those that are not are the lost.
 #[track_caller]
 fn assert_accounts_for(calls: u64, summary: &Value, recording: &Recording) {
-    let numbers: Vec<_> = recording.samples.iter().map(|sample| sample.argument(1)).collect();
-    assert!(numbers.is_sorted_by(|one, next| one < next) && numbers.last() < Some(&calls));
+    let numbers: Vec<_> = recording.samples.iter().map(|sample| sample.second_argument()).collect();
+    assert!(numbers.is_sorted_by(|one, next| one < next) && numbers.last() <= Some(&calls));
     assert!(recording.samples.is_sorted_by_key(|sample| sample.time));
     assert_eq!(number(summary, "samples") + number(summary, "lost"), calls, "{summary}");
     assert_eq!((number(summary, "taken"), &summary["lost_is_exact"]), (calls, &true.into()));
@@ -92,7 +92,10 @@ fn after_an_overflow_the_same_burst_fits() {
     burst(&mut running, 2000);
     let (summary, recording) = studio.results(&running.finish());
     assert_accounts_for(4000, &summary, &recording);
-    assert_eq!(recording.samples.iter().filter(|sample| sample.argument(1) >= 2000).count(), 2000);
+    assert_eq!(
+        recording.samples.iter().filter(|sample| sample.second_argument() > 2000).count(),
+        2000
+    );
     assert!(number(&summary, "lost") > 1000, "{summary}");
 }
 
@@ -102,13 +105,14 @@ fn a_ring_is_left_alone_until_its_loss_passes_the_tolerance() {
     let studio = Studio::new();
     for (percent, grows) in [(90, false), (10, true)] {
         let mut running = numbered(&studio, &format!("--buffer 64K,64M --tolerate-loss {percent}"));
-        burst(&mut running, 1200);
-        // The next call that fits brings word of the loss, which was half.
-        let mut calls = 1200;
+        burst(&mut running, 1500);
+        // Half were lost. The next call that fits brings word of that.
+        let mut calls = 1500;
         eventually(|| {
             make_calls(&mut running, 1);
             calls += 1;
-            Recording::read(studio.file()).lost > 0
+            let recording = Recording::read(studio.file());
+            recording.samples.last().is_some_and(|last| last.second_argument() > 1500)
         });
         if grows {
             await_switch(&running, 64 << 10);
@@ -117,6 +121,29 @@ fn a_ring_is_left_alone_until_its_loss_passes_the_tolerance() {
         assert_accounts_for(calls, &summary, &recording);
         assert_eq!(number(&rings(&summary)[0], "steps") > 0, grows, "{summary}");
     }
+}
+
+#[test]
+fn a_loss_past_the_tolerance_is_not_called_tolerated() {
+    needs!(Tracefs);
+    let studio = Studio::new();
+    let mut running = numbered(&studio, "--buffer 64K,64M --tolerate-loss 1");
+    burst(&mut running, 5000);
+    let (summary, _) = studio.results(&running.finish());
+    assert!(summary.to_string().contains("samples were lost: rings filled"), "{summary}");
+}
+
+#[test]
+fn the_file_tells_of_loss_before_the_end_though_the_ring_has_changed() {
+    needs!(Tracefs, NotEmulated);
+    let studio = Studio::new();
+    let mut running = numbered(&studio, "--buffer 64K,64M");
+    burst(&mut running, 5000);
+    eventually(|| {
+        let recording = Recording::read(studio.file());
+        recording.samples.len() as u64 + recording.lost == 5000 && recording.books.is_empty()
+    });
+    studio.results(&running.finish());
 }
 
 #[test]

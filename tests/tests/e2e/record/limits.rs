@@ -52,3 +52,16 @@ fn when_locked_memory_runs_out_the_recording_goes_on_and_names_the_limit() {
     let cure = "could not grow as far as they needed, for want of locked memory; raise `ulimit -l`";
     assert!(summary.to_string().contains(cure), "{summary}");
 }
+
+#[test]
+fn the_reader_is_real_time_unless_told_not_to_be_and_keeps_a_priority_that_it_was_given() {
+    needs!(Chrt, Shell);
+    let studio = Studio::new();
+    let policies = "for task in /proc/$PPID/task/*; do grep -q read $task/comm && chrt -p ${task##*/}; done; :";
+    for (prefix, flag, priority) in [("", "", 1), ("", "--no-boost", 0), ("chrt -f 7", "", 7)] {
+        let outcome = studio
+            .script(&format!("{prefix} $ctxperf record {flag} -- sh -c '{policies}'"))
+            .finish();
+        assert!(outcome.exited(0).stdout.contains(&format!("priority: {priority}\n")), "{outcome}");
+    }
+}

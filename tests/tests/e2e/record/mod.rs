@@ -23,7 +23,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const CALLS: &str = "syscalls:sys_enter_getppid";
-pub const SEEKS: &str = "syscalls:sys_enter_lseek";
+pub const NUMBERED: &str = "syscalls:sys_enter_getpriority";
 
 /// A directory that anyone may record into, while no other test measures.
 pub struct Studio {
@@ -64,6 +64,10 @@ impl Studio {
         for (row, id) in rows(&summary).iter().zip(1..) {
             let kept = recording.samples.iter().filter(|sample| sample.id == id).count();
             assert_eq!(row["samples"], kept, "{summary}");
+            assert_eq!(
+                recording.books[&id],
+                ["samples", "filtered", "lost"].map(|it| number(row, it))
+            );
             assert_eq!(
                 row["lost"],
                 recording.lost_samples.get(&id).copied().unwrap_or(0),

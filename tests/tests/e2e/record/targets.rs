@@ -127,3 +127,14 @@ fn in_a_container_tasks_have_the_ids_that_it_knows() {
         assert_eq!(note_codes(&summary).contains(&"pid_namespace"), target == "-a");
     }
 }
+
+#[test]
+fn sampling_page_faults_does_not_feed_on_the_recorders_own() {
+    needs!(Root, NotEmulated);
+    let studio = Studio::new();
+    let call = studio.record("-a -e page-faults -c 1 --call-graph dwarf --buffer 16M,16M");
+    let running = call.workload("syscalls 1 --children 20").start();
+    let own_pid = running.pid();
+    let (_, recording) = studio.results(&running.finish());
+    assert!(samples_of(&recording, own_pid) * 2 < recording.samples.len());
+}

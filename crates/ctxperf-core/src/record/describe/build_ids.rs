@@ -3,9 +3,9 @@
 //! The kernel can tell that itself, but then marks the mappings that it reports to other profilers
 //! as having ids that they lack.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -13,7 +13,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ctxperf_data::synthetic::{BuildId, Mapping};
 use elf::ElfStream;
@@ -21,6 +21,7 @@ use elf::endian::AnyEndian;
 use elf::note::{Note as ElfNote, NoteGnuBuildId};
 use rustix::fs::{Mode, OFlags};
 
+use crate::count::stack::KernelClock;
 use crate::model::{Note, text_from_bytes};
 use crate::record::locked;
 use crate::record::queue::{Item, Queue};
@@ -32,9 +33,10 @@ const PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub(crate) struct MappedFile {
     pid: u32,
-    device: [u32; 2],
     inode: u64,
     path: Vec<u8>,
+    /// When, if that was during the recording.
+    time: Option<u64>,
 }
 
 /// A thread that reads the id of each file that it is sent, since any file can be slow to read.
@@ -46,39 +48,52 @@ pub(crate) struct BuildIds {
     found: Arc<Mutex<Found>>,
 }
 
-/// By path; `None` where one path led to several builds.
-type Found = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+#[derive(Debug, Default)]
+struct Found {
+    /// The first id under each path.
+    ids: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// The paths that led to several builds, or no longer lead to the one that ran.
+    doubtful: BTreeSet<Vec<u8>>,
+}
 
 impl MappedFile {
-    pub(crate) fn of(mapping: &Mapping, path: &[u8]) -> Option<Self> {
-        let Mapping { pid, major, minor, inode, .. } = *mapping;
+    pub(crate) fn of(mapping: &Mapping, path: &[u8], time: Option<u64>) -> Option<Self> {
+        let Mapping { pid, inode, .. } = *mapping;
         (mapping.is_executable() && inode != 0 && path.starts_with(b"/")).then(|| Self {
             pid,
-            device: [major, minor],
             inode,
             path: path.to_vec(),
+            time,
         })
     }
 
-    /// Looks where its process would, which may be in a container, and then where we would.
-    fn build_id(&self) -> Option<Vec<u8>> {
+    /// What has its path now, where its process would look and then where we would. That may be
+    /// a device or a FIFO by now, so nothing is opened for reading.
+    fn candidates(&self) -> impl Iterator<Item = (File, Metadata)> {
         let within = [format!("/proc/{}/root", self.pid).as_bytes(), &self.path].concat();
-        let file = [&within, &self.path].into_iter().find_map(|path| self.open(path).ok()?)?;
-        let mut elf = ElfStream::<AnyEndian, _>::open_stream(file).ok()?;
-        let segments = elf.segments().clone();
-        let mut notes = segments.iter().filter(|segment| segment.p_type == elf::abi::PT_NOTE);
-        notes.find_map(|segment| build_id_among(elf.segment_data_as_notes(segment).ok()?))
+        [within, self.path.clone()].into_iter().filter_map(|path| {
+            let flags = OFlags::PATH | OFlags::CLOEXEC;
+            let place =
+                File::from(rustix::fs::open(OsStr::from_bytes(&path), flags, Mode::empty()).ok()?);
+            place.metadata().ok().filter(Metadata::is_file).map(|metadata| (place, metadata))
+        })
     }
 
-    /// Opens the file at `path` only if it is the one that was mapped, and so no device or FIFO.
-    fn open(&self, path: &[u8]) -> io::Result<Option<File>> {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let place = File::from(rustix::fs::open(OsStr::from_bytes(path), flags, Mode::empty())?);
-        let metadata = place.metadata()?;
+    fn is(&self, metadata: &Metadata, clock: KernelClock) -> bool {
+        let mapped = self.time.map(|time| clock.wall_origin() + Duration::from_nanos(time));
+        let was_rewritten = (mapped.zip(metadata.modified().ok()))
+            .is_some_and(|(mapped, written)| mapped < written && written <= SystemTime::now());
         // Not the device: overlayfs and btrfs give another to `stat` than to mappings.
-        let is_it = metadata.is_file() && metadata.ino() == self.inode;
-        is_it.then(|| File::open(format!("/proc/self/fd/{}", place.as_raw_fd()))).transpose()
+        metadata.ino() == self.inode && !was_rewritten
     }
+}
+
+fn build_id_at(place: &File) -> Option<Vec<u8>> {
+    let file = File::open(format!("/proc/self/fd/{}", place.as_raw_fd())).ok()?;
+    let mut elf = ElfStream::<AnyEndian, _>::open_stream(file).ok()?;
+    let segments = elf.segments().clone();
+    let mut notes = segments.iter().filter(|segment| segment.p_type == elf::abi::PT_NOTE);
+    notes.find_map(|segment| build_id_among(elf.segment_data_as_notes(segment).ok()?))
 }
 
 pub(super) fn build_id_among<'a>(mut notes: impl Iterator<Item = ElfNote<'a>>) -> Option<Vec<u8>> {
@@ -90,13 +105,13 @@ pub(super) fn build_id_among<'a>(mut notes: impl Iterator<Item = ElfNote<'a>>) -
 
 impl BuildIds {
     /// Starts the thread. A pipe has no table of ids, so each goes into its `stream` when found.
-    pub(crate) fn start(stream: Option<Arc<Queue>>) -> io::Result<Self> {
+    pub(crate) fn start(clock: KernelClock, stream: Option<Arc<Queue>>) -> io::Result<Self> {
         let (files, inbox) = mpsc::channel();
         let (is_running, end) = mpsc::channel();
         let found = Arc::default();
         let shared = Arc::clone(&found);
         thread::Builder::new().name("ctxperf-ids".into()).spawn(move || {
-            read_each(inbox, &shared, stream.as_deref());
+            read_each(inbox, clock, &shared, stream.as_deref());
             drop::<Sender<()>>(is_running);
         })?;
         Ok(Self { files, end, found })
@@ -114,36 +129,50 @@ impl BuildIds {
                 "some binaries have no build id in the recording: one was too slow to read";
             notes.push(Note::new("build_ids_missing", message));
         }
-        let found = std::mem::take(&mut *locked(&self.found));
-        let mut ambiguous = found.iter().filter(|(_, id)| id.is_none());
-        if let Some((path, _)) = ambiguous.next() {
-            let others = match ambiguous.count() {
+        let Found { ids, doubtful } = std::mem::take(&mut *locked(&self.found));
+        if let Some(path) = doubtful.first() {
+            let others = match doubtful.len() - 1 {
                 0 => String::new(),
                 count => format!(" and {count} more"),
             };
             let message = format!(
-                "different builds ran under one path ({}{others}), so their symbols may be wrong",
+                "not all that ran as {}{others} is the file that is there now, so its symbols may \
+                 be wrong or missing",
                 text_from_bytes(path)
             );
             notes.push(Note::new("several_builds", message));
         }
-        let id = |(path, id): (_, Option<_>)| Some(BuildId { path, id: id?, is_kernel: false });
-        found.into_iter().filter_map(id).collect()
+        ids.into_iter().map(|(path, id)| BuildId { path, id, is_kernel: false }).collect()
     }
 }
 
-fn read_each(files: Receiver<MappedFile>, found: &Mutex<Found>, stream: Option<&Queue>) {
+fn read_each(
+    files: Receiver<MappedFile>,
+    clock: KernelClock,
+    found: &Mutex<Found>,
+    stream: Option<&Queue>,
+) {
     let mut done = HashSet::new();
     for file in files {
-        let key = (file.device, file.inode, file.path.clone());
-        let Some(id) = (!done.contains(&key)).then(|| file.build_id()).flatten() else { continue };
-        done.insert(key);
+        let mut exists = false;
+        let mut candidates = file.candidates().inspect(|_| exists = true);
+        let it = candidates.find(|(_, metadata)| file.is(metadata, clock));
+        drop(candidates);
+        let Some((place, metadata)) = it else {
+            locked(found).doubtful.extend(exists.then_some(file.path));
+            continue;
+        };
+        let version = (metadata.dev(), metadata.ino(), metadata.modified().ok(), file.path.clone());
+        let Some(id) = done.insert(version).then(|| build_id_at(&place)).flatten() else {
+            continue;
+        };
         let mut found = locked(found);
-        if let Some(earlier) = found.get_mut(&file.path) {
-            earlier.take_if(|earlier| *earlier != id);
+        if let Some(earlier) = found.ids.get(&file.path) {
+            let differs = *earlier != id;
+            found.doubtful.extend(differs.then_some(file.path));
             continue;
         }
-        found.insert(file.path.clone(), Some(id.clone()));
+        found.ids.insert(file.path.clone(), id.clone());
         if let Some(queue) = stream {
             let mut record = Vec::new();
             BuildId { path: file.path, id, is_kernel: false }.append_to(&mut record);

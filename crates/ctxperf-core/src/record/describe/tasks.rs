@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::mpsc::Sender;
 
 use ctxperf_data::synthetic::{Mapping, Synthesizer};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::MappedFile;
 use crate::count::{Target, has_foreign_proc};
@@ -52,9 +53,16 @@ pub(crate) fn describe_tasks(
     let closed =
         pids.into_iter().filter(|&pid| !describe_process(host, pid, with_data, out, files));
     if let count @ 1.. = closed.count() {
+        let may_trace =
+            capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_PTRACE));
+        let cure = if may_trace {
+            "a sandbox or a security module guards them"
+        } else {
+            "run with CAP_SYS_PTRACE"
+        };
         let message = format!(
-            "{count} running processes will have no symbols, since their mappings are closed to \
-             us; run as root, with CAP_SYS_PTRACE"
+            "the mappings of {count} of the running processes are closed to us, so those will lack \
+             symbols; {cure}"
         );
         notes.push(Note::new("mappings_closed", message));
     }
@@ -88,7 +96,7 @@ fn describe_process(
         if mapping.is_executable() || (with_data && mapping.inode != 0) {
             out.mapping(mapping, &path);
         }
-        if let Some(file) = MappedFile::of(&mapping, &path) {
+        if let Some(file) = MappedFile::of(&mapping, &path, None) {
             let _ = files.send(file);
         }
     }

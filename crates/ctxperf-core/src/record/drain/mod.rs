@@ -13,6 +13,7 @@ use std::sync::mpsc::Sender;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use ctxperf_kernel::memory::resident_buffer;
 use rustix::event::{PollFd, PollFlags, poll};
 
 pub(super) use self::mailbox::{Mailbox, Order};
@@ -164,8 +165,8 @@ impl Drain {
     fn hand_over(&mut self, complete_until: Option<Instant>) {
         let records = if self.batch.len() < BATCH_BYTES / 2 {
             // A copy, lest a slow disk tie up a whole buffer for each few records.
-            let records = self.batch.clone();
-            self.batch.clear();
+            let mut records = resident_buffer(self.batch.len());
+            records.append(&mut self.batch);
             records
         } else {
             std::mem::replace(&mut self.batch, self.queue.buffer())

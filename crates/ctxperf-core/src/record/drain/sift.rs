@@ -3,7 +3,6 @@
 //! The kernel has an id for each event on each CPU and thread, and a CPU that returns brings new
 //! ones. The file has one for each stream, so every record gets that in place of the kernel's.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::Sender;
@@ -24,6 +23,8 @@ pub(crate) struct Tally {
     pub kept: u64,
     /// Those of them that were taken in a guest.
     pub in_guests: u64,
+    /// Those of them that were taken in the recorder itself.
+    pub own: u64,
     /// Left out by `--irq`.
     pub filtered: u64,
     /// Those of them whose context was unknown.
@@ -57,7 +58,7 @@ pub(crate) struct Sifter {
     streams: Arc<[Stream]>,
     labels: Vec<(u64, Label)>,
     contexts: Option<ContextTracker>,
-    known_files: HashSet<[u64; 4]>,
+    own_pid: u32,
     new_files: Sender<MappedFile>,
     seen: Seen,
 }
@@ -73,8 +74,11 @@ impl Sifter {
             role: channel.role,
             tallies: vec![Tally::default(); streams.len()],
             told_lost: 0,
-            // Elsewhere they count records that are no samples.
-            wrote_lost: channel.role == Role::Samples && contexts.is_none(),
+            // They are the best there is where the kernel does not count loss, unless they include
+            // records that are no samples.
+            wrote_lost: channel.role == Role::Samples
+                && contexts.is_none()
+                && streams.iter().all(|stream| !stream.records().counts_loss),
             strays: 0,
             span: None,
         };
@@ -83,7 +87,7 @@ impl Sifter {
             streams,
             labels: Vec::new(),
             contexts,
-            known_files: HashSet::new(),
+            own_pid: std::process::id(),
             new_files,
             seen,
         }
@@ -117,6 +121,7 @@ impl Sifter {
             }
         }
         tally.kept += 1;
+        tally.own += u64::from(start.origin.pid == self.own_pid);
         tally.in_guests += u64::from(header.is_in_guest());
         let (first, last) = self.seen.span.unwrap_or((time, time));
         self.seen.span = Some((first.min(time), last.max(time)));
@@ -175,9 +180,8 @@ impl Sifter {
     }
 
     fn notice_mapping(&mut self, record: &[u8]) {
-        if let Some((it, path)) = Mapping::read(record)
-            && let Some(file) = MappedFile::of(&it, path)
-            && self.known_files.insert([it.major.into(), it.minor.into(), it.inode, it.generation])
+        if let Some((mapping, path)) = Mapping::read(record)
+            && let Some(file) = MappedFile::of(&mapping, path, record::time_of(record))
         {
             let _ = self.new_files.send(file);
         }
@@ -213,6 +217,7 @@ impl std::iter::Sum for Tally {
         tallies.fold(Self::default(), |sum, tally| Self {
             kept: sum.kept + tally.kept,
             in_guests: sum.in_guests + tally.in_guests,
+            own: sum.own + tally.own,
             filtered: sum.filtered + tally.filtered,
             unplaced: sum.unplaced + tally.unplaced,
             heavy: sum.heavy + tally.heavy,

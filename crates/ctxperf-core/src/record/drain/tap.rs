@@ -12,7 +12,7 @@ use ctxperf_kernel::perf_event::Ring;
 use super::cursor::{Cursor, merge};
 use super::sift::{self, Seen, Sifter};
 use crate::record::queue::BATCH_BYTES;
-use crate::record::ring::{Channel, Job, Pressure, Role};
+use crate::record::ring::{Channel, Job, Pressure, Role, is_nearly_full};
 
 #[derive(Debug)]
 pub(crate) struct Tap {
@@ -114,7 +114,10 @@ impl Tap {
             lost: self.pressure.lost + intake.lost,
             ..self.pressure
         };
+        let was_full = intake.lost > 0 || self.is_nearly_full();
         self.rings.iter_mut().zip(taken).for_each(|(ring, (bytes, _))| ring.release(bytes));
+        // Only now, so that whoever sees it can read all of the loss.
+        self.channel.gauges.times_full.fetch_add(was_full.into(), Ordering::Relaxed);
         self.grow_if_strained(jobs);
         is_complete
     }
@@ -122,13 +125,17 @@ impl Tap {
     /// Looks at the ring without reading it.
     pub(super) fn stand_by(&mut self, jobs: &Sender<Job>) {
         self.pressure.filled_bytes = self.rings.last().map_or(0, Ring::unread_bytes) as u64;
+        self.channel.gauges.times_full.fetch_add(self.is_nearly_full().into(), Ordering::Relaxed);
         self.grow_if_strained(jobs);
     }
 
+    fn is_nearly_full(&self) -> bool {
+        self.rings
+            .iter()
+            .any(|ring| is_nearly_full(ring.unread_bytes() as u64, ring.bytes() as u64))
+    }
+
     fn grow_if_strained(&mut self, jobs: &Sender<Job>) {
-        if self.pressure.overflow_bytes > 0 || self.pressure.is_nearly_full() {
-            self.channel.gauges.was_full.store(true, Ordering::Relaxed);
-        }
         if self.pressure.ring_bytes >= self.requested_bytes
             && let Some(bytes) = self.channel.sizes.policy.next_size(self.pressure)
             && self.channel.setback().is_none()

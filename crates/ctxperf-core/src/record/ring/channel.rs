@@ -55,13 +55,13 @@ pub(crate) struct Gauges {
     pub samples: AtomicU64,
     /// As far as `LOST` records tell.
     pub lost: AtomicU64,
-    /// Whether a ring was ever full, or nearly so.
-    pub was_full: AtomicBool,
+    /// How often a ring was found full, or nearly so.
+    pub times_full: AtomicU64,
 }
 
 impl Gauges {
     pub(crate) fn was_full(&self) -> bool {
-        self.was_full.load(Ordering::Relaxed)
+        self.times_full.load(Ordering::Relaxed) > 0
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) enum Job {
 }
 
 /// Why a ring is smaller than it should be. It then grows no more.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Setback(Errno);
 
 /// A thread that takes jobs for as long as anyone can send it one.

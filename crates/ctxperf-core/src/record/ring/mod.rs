@@ -7,7 +7,7 @@ mod policy;
 mod sizing;
 
 pub use bounds::{Bounds, BoundsError};
-pub(super) use channel::{Channel, Label, Role};
+pub(super) use channel::{Channel, Gauges, Label, Role};
 pub(super) use grower::{Grower, Job, Setback};
-pub(super) use policy::{Policy, Pressure};
-pub(super) use sizing::{LOCKED_MEMORY_CURE, Sizes, Sizing};
+pub(super) use policy::{Policy, Pressure, is_nearly_full};
+pub(super) use sizing::{LOCKED_MEMORY, LOCKED_MEMORY_CURE, Sizes, Sizing};

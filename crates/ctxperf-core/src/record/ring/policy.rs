@@ -36,10 +36,8 @@ pub(crate) struct Pressure {
     pub lost: u64,
 }
 
-impl Pressure {
-    pub(crate) fn is_nearly_full(self) -> bool {
-        self.filled_bytes > self.ring_bytes / 4 * NEARLY_FULL_QUARTERS
-    }
+pub(crate) fn is_nearly_full(filled_bytes: u64, ring_bytes: u64) -> bool {
+    filled_bytes > ring_bytes / 4 * NEARLY_FULL_QUARTERS
 }
 
 impl Policy {
@@ -50,7 +48,7 @@ impl Policy {
         let is_strained = if self.tolerated_loss > 0.0 {
             overflow_bytes > 0 && loss >= self.tolerated_loss
         } else {
-            overflow_bytes > 0 || pressure.is_nearly_full()
+            overflow_bytes > 0 || is_nearly_full(filled_bytes, ring_bytes)
         };
         if !is_strained || ring_bytes >= self.most_bytes {
             return None;

@@ -160,12 +160,15 @@ impl Sizing {
     }
 }
 
-/// How to get more locked memory.
+/// The code of the note that there is too little locked memory.
+pub(crate) const LOCKED_MEMORY: &str = "locked_memory";
+
+/// How to get more.
 pub(crate) const LOCKED_MEMORY_CURE: &str =
     "raise `ulimit -l` or kernel.perf_event_mlock_kb, or run with CAP_IPC_LOCK";
 
 pub(super) fn locked_memory_note(effect: &str) -> Note {
-    Note::new("locked_memory", format!("{effect}, for want of locked memory; {LOCKED_MEMORY_CURE}"))
+    Note::new(LOCKED_MEMORY, format!("{effect}, for want of locked memory; {LOCKED_MEMORY_CURE}"))
 }
 
 /// What this user's rings may take in all, if that is limited. Other profilers may hold some of it.

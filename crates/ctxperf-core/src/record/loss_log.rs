@@ -1,0 +1,76 @@
+//! Telling the file of loss while it happens, so that one which is cut short still shows it.
+//!
+//! The kernel's own `LOST` records would not do. They come only with the next record in the same
+//! ring, count whatever shares that ring, and name whichever event writes next.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+
+use ctxperf_data::record::{Origin, Trailer};
+use ctxperf_data::synthetic::Synthesizer;
+
+use super::RecordError;
+use super::plan::Stream;
+use super::ring::Channel;
+use super::sources::Source;
+
+#[derive(Debug, Default)]
+pub(super) struct LossLog {
+    /// For each CPU, how often its ring had been full when its events were last read.
+    times_full: BTreeMap<u32, u64>,
+    /// What the file has been told, by stream and CPU.
+    written: BTreeMap<(usize, u32), u64>,
+}
+
+impl LossLog {
+    /// The records for what a channel has lost since the last call. Reading an event interrupts its
+    /// CPU, so that is done only after its ring was full.
+    pub(super) fn update(
+        &mut self,
+        channel: &Channel,
+        sources: &[Source],
+        time: u64,
+        out: &mut Vec<u8>,
+    ) -> Result<(), RecordError> {
+        let (cpu, times_full) = (channel.cpu, channel.gauges.times_full.load(Ordering::Relaxed));
+        if self.times_full.insert(cpu, times_full).unwrap_or(0) == times_full {
+            return Ok(());
+        }
+        let mut counts: BTreeMap<usize, u64> = BTreeMap::new();
+        for source in sources.iter().filter(|source| source.cpu == cpu) {
+            if let Some(stream) = source.stream() {
+                *counts.entry(stream).or_default() +=
+                    source.read()?.and_then(|it| it.1).unwrap_or(0);
+            }
+        }
+        for (stream, count) in counts {
+            let written = self.written.entry((stream, cpu)).or_default();
+            let new = count.saturating_sub(*written);
+            tell(out, Origin { time, cpu, ..Origin::default() }, stream, [new, new]);
+            *written += new;
+        }
+        Ok(())
+    }
+
+    /// What the file has been told of one stream, or of all.
+    pub(super) fn written(&self, stream: Option<usize>) -> u64 {
+        let entries = self.written.iter().filter(|(key, _)| stream.is_none_or(|it| it == key.0));
+        entries.map(|(_, count)| count).sum()
+    }
+}
+
+/// Adds to the sums of the `LOST` records and of the `LOST_SAMPLES` records. Readers use either.
+pub(super) fn tell(
+    out: &mut Vec<u8>,
+    origin: Origin,
+    stream: usize,
+    [lost, lost_samples]: [u64; 2],
+) {
+    let mut out = Synthesizer::new(out, Trailer { origin, id: Stream::id_at(stream) });
+    if lost > 0 {
+        out.lost(lost);
+    }
+    if lost_samples > 0 {
+        out.lost_samples(lost_samples);
+    }
+}

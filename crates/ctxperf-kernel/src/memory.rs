@@ -1,0 +1,15 @@
+//! Memory that can be written without a page fault.
+
+/// An empty buffer whose pages are all there, from Linux 5.14 on.
+///
+/// Where page faults are sampled, copying those samples into fresh pages would cause more of them.
+pub fn resident_buffer(capacity: usize) -> Vec<u8> {
+    let mut buffer = Vec::<u8>::with_capacity(capacity);
+    let page = rustix::param::page_size();
+    let skipped = buffer.as_ptr().align_offset(page).min(capacity);
+    let whole_pages = &mut buffer.spare_capacity_mut()[skipped..];
+    let length = whole_pages.len() / page * page;
+    // SAFETY: the range is part of the buffer, and this advice changes none of its content.
+    unsafe { libc::madvise(whole_pages.as_mut_ptr().cast(), length, libc::MADV_POPULATE_WRITE) };
+    buffer
+}
