@@ -1,5 +1,5 @@
 use ctxperf_tests::{
-    KernelCounts, ctxperf, measure_alone, needs, note_codes, number, rows, workload,
+    KernelCounts, Need, ctxperf, measure_alone, needs, note_codes, number, rows, workload,
 };
 use serde_json::Value;
 
@@ -11,18 +11,28 @@ const DATAGRAMS: u64 = 5_000;
 fn with_every_mode_on_each_datagram_is_one_net_rx_run_holding_one_event() {
     needs!(Bpf, Tracefs);
     let _alone = measure_alone();
-    let report = ctxperf(&format!(
-        "irq --json --by cpu,victim,cause --hist --slower-than 1s -e {RECEIVED},cpu-clock"
-    ))
-    .workload(&format!("udp {DATAGRAMS} --cpu 0 --name sender"))
-    .run()
-    .report();
+    let flags = format!("--by cpu,victim,cause --hist --slower-than 1s -e {RECEIVED},cpu-clock");
+    let measure = || {
+        let before = KernelCounts::now();
+        let call = ctxperf(&format!("irq --json {flags}"));
+        let report =
+            call.workload(&format!("udp {DATAGRAMS} --cpu 0 --name sender")).run().report();
+        (report, KernelCounts::now().since(&before, "NET_RX"))
+    };
+    // PREEMPT_RT skips a hook while a task that was preempted inside it waits.
+    let (report, by_kernel) = (0..10)
+        .map(|_| measure())
+        .find(|(report, _)| !note_codes(report).contains(&"missed_hooks"))
+        .expect("the kernel skips hooks in every run");
 
-    // On PREEMPT_RT another thread may take a run over, and so rob another victim.
+    // There, too, another thread may take a run over, and so rob another victim. The sender can
+    // then preempt that run and add to its work, so only the kernel knows how many there were.
     let ours = named(&report, "NET_RX").filter(|row| row["cause"] == "sender");
+    let others = sum(named(&report, "NET_RX"), "count") - sum(ours.clone(), "count");
+    let runs = if Need::NotRealtime.why_unmet().is_none() { DATAGRAMS } else { by_kernel - others };
     assert_eq!(
         (sum(ours.clone(), "count"), sum_event(ours, RECEIVED)),
-        (DATAGRAMS, DATAGRAMS),
+        (runs, DATAGRAMS),
         "{report}"
     );
     let elsewhere = rows(&report).iter().filter(|row| row["name"] != "NET_RX");
