@@ -5,12 +5,11 @@ use std::io::{self, Read};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
 use super::rig::Rig;
 use super::targets::Tool;
-use crate::process::read;
 
 const CALLS: u64 = 2_000_000;
 const STORM: &str = "./workload syscalls 125000 --threads 15";
@@ -72,7 +71,10 @@ fn take_samples(rig: &Rig) -> Result<u64> {
     // Not `report --stats`, which fails on tracepoints in pipe mode, in perf's own files too.
     let mut perf = Command::new(rig.program("perf"));
     perf.args(["script", "--hide-call-graph", "-F", "tid", "-i"]).arg(rig.path(FILE));
-    let samples = read(perf.stderr(Stdio::null()))?.lines().count();
+    // Its warnings of loss are no news here.
+    let output = perf.output().context("cannot run perf")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let samples = output.stdout.iter().filter(|&&byte| byte == b'\n').count();
     fs::remove_file(rig.path(FILE))?;
     Ok(samples as u64)
 }

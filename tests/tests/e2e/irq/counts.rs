@@ -7,35 +7,44 @@ use super::{RECEIVED, named, only, sum, sum_event};
 
 const DATAGRAMS: u64 = 5_000;
 
+/// The reports of `irq` around a sender of datagrams, and how many `NET_RX` runs that caused.
+fn around_sender(flags: &str, load: &str, datagrams: u64) -> (Vec<Value>, u64) {
+    let measure = || {
+        let before = KernelCounts::now();
+        let call = ctxperf(&format!("irq --json {flags}"));
+        let outcome = call.workload(&format!("udp {datagrams} --name sender {load}")).run();
+        (outcome.exited(0).reports(), KernelCounts::now().since(&before, "NET_RX"))
+    };
+    // PREEMPT_RT skips a hook while a task that was preempted inside it waits.
+    let (reports, by_kernel) = (0..10)
+        .map(|_| measure())
+        .find(|(reports, _)| !reports.iter().any(|it| note_codes(it).contains(&"missed_hooks")))
+        .expect("the kernel skips hooks in every run");
+    if Need::NotRealtime.why_unmet().is_none() {
+        return (reports, datagrams);
+    }
+    // There the sender can preempt a run and add to its work, so only the kernel knows.
+    let runs = reports.iter().flat_map(|report| named(report, "NET_RX"));
+    let others = sum(runs.filter(|row| row["cause"] != "sender"), "count");
+    (reports, by_kernel - others)
+}
+
 #[test]
 fn with_every_mode_on_each_datagram_is_one_net_rx_run_holding_one_event() {
     needs!(Bpf, Tracefs);
     let _alone = measure_alone();
     let flags = format!("--by cpu,victim,cause --hist --slower-than 1s -e {RECEIVED},cpu-clock");
-    let measure = || {
-        let before = KernelCounts::now();
-        let call = ctxperf(&format!("irq --json {flags}"));
-        let report =
-            call.workload(&format!("udp {DATAGRAMS} --cpu 0 --name sender")).run().report();
-        (report, KernelCounts::now().since(&before, "NET_RX"))
-    };
-    // PREEMPT_RT skips a hook while a task that was preempted inside it waits.
-    let (report, by_kernel) = (0..10)
-        .map(|_| measure())
-        .find(|(report, _)| !note_codes(report).contains(&"missed_hooks"))
-        .expect("the kernel skips hooks in every run");
+    let (reports, runs) = around_sender(&flags, "--cpu 0", DATAGRAMS);
+    let [report] = &reports[..] else { panic!("{reports:?}") };
 
-    // There, too, another thread may take a run over, and so rob another victim. The sender can
-    // then preempt that run and add to its work, so only the kernel knows how many there were.
-    let ours = named(&report, "NET_RX").filter(|row| row["cause"] == "sender");
-    let others = sum(named(&report, "NET_RX"), "count") - sum(ours.clone(), "count");
-    let runs = if Need::NotRealtime.why_unmet().is_none() { DATAGRAMS } else { by_kernel - others };
+    // On PREEMPT_RT another thread may take a run over, and so rob another victim.
+    let ours = named(report, "NET_RX").filter(|row| row["cause"] == "sender");
     assert_eq!(
         (sum(ours.clone(), "count"), sum_event(ours, RECEIVED)),
         (runs, DATAGRAMS),
         "{report}"
     );
-    let elsewhere = rows(&report).iter().filter(|row| row["name"] != "NET_RX");
+    let elsewhere = rows(report).iter().filter(|row| row["name"] != "NET_RX");
     assert_eq!(sum_event(elsewhere, RECEIVED), 0, "{report}");
 }
 
@@ -96,13 +105,10 @@ fn a_timer_that_interrupts_a_softirq_is_charged_to_the_timer_alone() {
 fn intervals_add_up_and_histograms_hold_every_run() {
     needs!(Bpf);
     let _alone = measure_alone();
-    let outcome = ctxperf("irq --json -I 10ms --hist --by cause --irq NET_RX")
-        .workload("udp 10000 --name sender")
-        .run();
-    let reports = outcome.exited(0).reports();
+    let (reports, runs) = around_sender("-I 10ms --hist --by cause --irq NET_RX", "", 10_000);
     let ours = || reports.iter().flat_map(rows).filter(|row| row["cause"] == "sender");
-    assert!(ours().count() > 1, "{outcome}");
-    assert_eq!(sum(ours(), "count"), 10_000, "{outcome}");
+    assert!(ours().count() > 1, "{reports:?}");
+    assert_eq!(sum(ours(), "count"), runs, "{reports:?}");
     for row in ours().filter(|row| row["count"] != 0) {
         let buckets = row["histogram"].as_array().unwrap();
         assert_eq!(sum(buckets.iter(), "count"), number(row, "count"), "{row}");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use ctxperf_tests::{
-    KernelCounts, Signal, cpu_count, ctxperf, measure_alone, needs, number, rows, workload,
+    KernelCounts, Need, Signal, cpu_count, ctxperf, measure_alone, needs, number, rows, workload,
 };
 use serde_json::Value;
 
@@ -76,17 +76,21 @@ fn counts_agree_with_the_kernels_so_nothing_appears_twice() {
     );
     // TLB is part of CAL, and s390x details its classes in further rows.
     let is_detail = |label: &str, words: &str| label == "TLB" || words.starts_with('[');
-    let notes = reports.iter().flat_map(|report| report["notes"].as_array().unwrap());
-    let unhooked: String = notes
-        .filter(|note| note["code"] == "unhooked_interrupts")
-        .map(|note| note["message"].to_string())
-        .collect();
+    let messages = |code: &'static str| {
+        let notes = reports.iter().flat_map(|report| report["notes"].as_array().unwrap());
+        notes.filter(move |note| note["code"] == code).map(|note| note["message"].as_str().unwrap())
+    };
+    let unhooked: String = messages("unhooked_interrupts").collect();
+    // PREEMPT_RT skips a hook now and then, and the note says by how much counts may be low.
+    let leading_number = |message: &str| message.split(' ').next().unwrap().parse::<u64>().unwrap();
+    let missed: u64 = messages("missed_hooks").map(leading_number).sum();
+    assert!(missed == 0 || Need::NotRealtime.why_unmet().is_some(), "{reports:?}");
     let is_admitted = |label: &str| unhooked.contains(&format!(" {label} ("));
     for (label, _) in
         outer_end.rows().filter(|(label, words)| !is_detail(label, words) && !is_admitted(label))
     {
         let under_way = cpu_count();
-        let least = inner_end.since(&inner_start, label).saturating_sub(under_way);
+        let least = inner_end.since(&inner_start, label).saturating_sub(under_way + missed);
         let most = outer_end.since(&outer_start, label) + under_way;
         let count = ours.remove(label).unwrap_or(0);
         assert!((least..=most).contains(&count), "{label}: {count} is not in {least}..={most}");
