@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use ctxperf_tests::{
-    Running, Signal, cgroup_mount, ctxperf, measure_alone, needs, note_codes, number, rows,
-    workload,
+    Call, Running, Signal, cgroup_mount, ctxperf, ctxperf_path, measure_alone, needs, note_codes,
+    number, rows, workload,
 };
 use serde_json::Value;
 
@@ -118,9 +118,17 @@ fn a_command_owns_its_system_calls_and_the_softirq_its_packets() {
     );
     assert_eq!(rows(&report).len(), 3, "a command is never idle");
 
-    let report = undisturbed(|| call().workload("udp 5000").run().report());
+    // Now and then ksoftirqd takes a packet, in time of its own. perf's count leaves that out too.
+    let plain = tempfile::NamedTempFile::new().unwrap();
+    let report = undisturbed(|| {
+        let inner = ["stat", "--json", "-e", RECEIVED, "-o", plain.path().to_str().unwrap()];
+        let call = inner.into_iter().fold(call().arg("--").arg(ctxperf_path()), Call::arg);
+        call.workload("udp 5000").run().report()
+    });
+    let plain: Value = serde_json::from_reader(plain).unwrap();
+    let by_perf = number(&rows(&plain)[0]["events"], RECEIVED);
     assert_eq!(["task", "hardirq"].map(|name| event(&report, name, RECEIVED)), [0, 0], "{report}");
-    assert!(event(&report, "softirq", RECEIVED) >= 5000, "{report}");
+    assert!(by_perf > 0 && event(&report, "softirq", RECEIVED) >= by_perf, "{by_perf} in {report}");
 }
 
 #[test]

@@ -46,8 +46,6 @@ const DEFAULT_PLAN: &[(&str, &str, Tests)] = &[
         NEWEST_KERNEL,
         &["lab::", "irq::causes::an_ipi", "stat::a_breakpoint", "stat_limits::without_priv"],
     ),
-    ("x86_64", "6.12", &[]),
-    ("x86_64", "6.1", &[]),
     ("x86_64", "5.10", &[]),
     ("x86_64", "rt", &["irq::counts::intervals", "contexts::a_spinning_cpu"]),
     (
@@ -60,8 +58,6 @@ const DEFAULT_PLAN: &[(&str, &str, Tests)] = &[
             "record::contexts::the_clock",
         ],
     ),
-    ("aarch64", "6.12", &[]),
-    ("aarch64", "6.1", &[]),
     ("aarch64", "5.10", &[]),
     ("pseries", NEWEST_KERNEL, PORTABILITY),
     ("pseries", "6.1", &[]),

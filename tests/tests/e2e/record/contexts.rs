@@ -17,8 +17,13 @@ fn only_samples_inside_the_handler_are_kept_and_the_log_places_them() {
     let (summary, recording) = studio.results(&studio.record(&flags).workload("udp 500").run());
     let [received, sent] = rows(&summary) else { panic!("{summary}") };
     assert_eq!([&sent["samples"], &sent["filtered"], &sent["taken"]], [0, 500, 500], "{summary}");
-    // Another's packet may arrive while the workload has the CPU.
-    assert!(number(received, "samples") >= 500 && received["filtered"] == 0, "{summary}");
+    // ksoftirqd may take a packet, and another's may come meanwhile: the kernel's count is the truth.
+    assert_eq!(
+        [&received["filtered"], &received["lost"], &received["unsampled"]],
+        [0; 3],
+        "{summary}"
+    );
+    assert!(number(received, "samples") > 0, "{summary}");
     assert!(recording.samples.iter().all(|sample| recording.handler_at(sample) == Some("NET_RX")));
 
     let counted = counter.finish().report();
