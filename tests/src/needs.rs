@@ -71,6 +71,10 @@ pub enum Need {
     Hotplug,
     /// `/dev/kvm`.
     Kvm,
+    /// `/dev/kvm`, of a KVM that traces each entry and exit, as PVM does not.
+    TracedKvm,
+    /// That, for AMD guests with guests of their own.
+    NestedSvm,
     /// CPUs in two sockets.
     TwoSockets,
     /// Other people's files, in `CTXPERF_CORPUS`.
@@ -192,6 +196,12 @@ impl Need {
             }
             Self::NoBtf => (!exists("/sys/kernel/btf/vmlinux"), "the kernel has BTF"),
             Self::Kvm => (exists("/dev/kvm"), "there is no /dev/kvm"),
+            Self::TracedKvm => {
+                (exists("/dev/kvm") && !exists("/sys/module/kvm_pvm"), "no KVM here traces exits")
+            }
+            Self::NestedSvm => {
+                (read("/sys/module/kvm_amd/parameters/nested") == "1", "KVM offers no nested SVM")
+            }
             Self::TwoSockets => {
                 ((0..cpu_count()).any(|cpu| socket_of(cpu) != socket_of(0)), "there is one socket")
             }

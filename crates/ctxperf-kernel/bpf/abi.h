@@ -11,6 +11,7 @@ enum {
 	HISTOGRAM_BUCKETS = 256,
 	STALL_PARTS = 8,
 	DEFERRED_WORK_GAPS = 10,
+	COMMAND_LINE_BYTES = 2048,
 };
 
 // A level interrupts only the levels before it.
@@ -52,7 +53,20 @@ enum vector {
 };
 
 // Whose turn it is on a CPU, as far as `stat --by context` cares.
-enum tenant { TENANT_IDLE, TENANT_OTHER, TENANT_TARGET, TENANTS };
+enum tenant {
+	TENANT_IDLE,
+	TENANT_OTHER,
+	TENANT_TARGET,
+	TENANT_OTHER_GUEST,
+	TENANT_TARGET_GUEST,
+	TENANTS,
+};
+
+// What a vCPU's time goes to.
+enum phase { PHASE_GUEST, PHASE_KERNEL, PHASE_VMM, PHASE_IRQ, PHASE_POLL, PHASE_HALT, PHASE_WAIT, PHASES };
+
+// Which level a nested vCPU is about to enter, if that is another.
+enum heading { HEADING_NOWHERE, HEADING_L2, HEADING_L1 };
 
 enum target { TARGET_NONE, TARGET_PROCESSES, TARGET_THREADS, TARGET_CGROUP };
 
@@ -74,6 +88,10 @@ enum tally {
 // The id of a task outside our PID namespace.
 #define PID_HIDDEN 0xffffffffu
 
+// In place of a vCPU's index or CPU, and of the reason while it is in its guest.
+#define NOT_KNOWN 0xffffffffu
+#define NO_REASON 0xffffffffffffffffull
+
 struct config {
 	u32 counters;
 	// A bit for each counter that never has to take turns, and so needs no times.
@@ -91,7 +109,19 @@ struct config {
 	// How far a CPU's `softnet_data` lies from its run queue; zero if unknown.
 	s64 softnet_from_runqueue;
 	// Log each change of context, and sum nothing.
-	u64 logs_changes;
+	u8 logs_changes;
+	// Sum for each vCPU, and for no handler.
+	u8 by_vcpu;
+	u8 vcpus_by_cpu;
+	u8 vcpus_by_reason;
+	u8 nested;
+	// Where the record of an exit has its reason, and which kind of reason that is, if anywhere.
+	u8 reason_offset;
+	u8 reason_bytes;
+	u8 reason_kind_offset;
+	// Where a halt's record has its length, and that of loading state whether it is unloading.
+	u32 halt_offset;
+	u32 load_offset;
 };
 
 struct counter {
@@ -213,6 +243,63 @@ struct stall {
 	struct actor victim;
 	u64 part_count;
 	struct stall_part parts[STALL_PARTS];
+};
+
+struct vcpu_sums {
+	u64 exits;
+	u64 user_exits;
+	u64 phase_ns[PHASES];
+	// Switches between a nested guest's levels, the time that they took, and that in the inner one.
+	u64 to_l2;
+	u64 to_l2_ns;
+	u64 to_l1;
+	u64 to_l1_ns;
+	u64 l2_ns;
+	struct reading guest;
+	struct reading host;
+	// Of the times from an exit to the next entry, without any halt between them.
+	u64 max_ns;
+	u32 histogram[HISTOGRAM_BUCKETS];
+};
+
+struct vcpu_key {
+	u32 thread;
+	u32 cpu;
+	u64 reason;
+};
+
+// A thread that runs a guest. Its phases, in all its sums, add up to `since_ns - first_ns`.
+struct vcpu {
+	// Zero until the rest is filled in.
+	u64 first_ns;
+	u64 since_ns;
+	u32 thread;
+	u32 process;
+	u32 index;
+	// Where it runs, or last did.
+	u32 cpu;
+	u8 phase;
+	// Its phase whenever it has a CPU.
+	u8 running_phase;
+	u8 is_asleep;
+	u8 has_ended;
+	u8 heading;
+	u8 is_in_l2;
+	u8 unused[6];
+	// Where and when it first slept since its exit, or since its last halt ended.
+	u32 halted_cpu;
+	u64 halted_ns;
+	// The exit that is being handled: its kind and code, and its time or else zero.
+	u64 reason;
+	u64 exit_ns;
+	// Since then: its time halted or polling, and that in the kernel which may have been polling.
+	u64 idle_ns;
+	u64 handling_ns;
+	struct vcpu_sums sums;
+};
+
+struct command_line {
+	char text[COMMAND_LINE_BYTES];
 };
 
 // One CPU's memory. The padding keeps neighbours in the array off each other's cache lines.

@@ -43,7 +43,7 @@ int start_cpu(u64 *args)
 		frame = begin_entry(cpu, LEVEL_TASK, 0);
 		if (frame)
 			finish_entry(cpu, LEVEL_TASK, frame);
-	} else {
+	} else if (names_handlers()) {
 		bpf_get_current_comm(comm, sizeof(comm));
 		action = action_of(task, flags, comm);
 		cpu->stack.serving = victims_matter() && (action || is_softirq_thread(flags, comm));

@@ -3,6 +3,7 @@
 #include "calibrate.bpf.c"
 #include "change_log.bpf.c"
 #include "control.bpf.c"
+#include "guest.bpf.c"
 #include "hardirq.bpf.c"
 #include "sender.bpf.c"
 #include "softirq.bpf.c"
@@ -14,6 +15,8 @@ struct {
 	struct change change;
 	struct config config;
 	struct name name;
+	struct vcpu_key vcpu_key;
+	enum phase phase;
 	enum level level;
 	enum actor_kind actor_kind;
 	enum vector vector;

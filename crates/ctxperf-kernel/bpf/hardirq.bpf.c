@@ -14,7 +14,7 @@ int hardirq_entry(u64 *args)
 	frame = begin_entry(cpu, LEVEL_HARDIRQ, args[1]);
 	if (!frame)
 		return 0;
-	if (!settings.by_context)
+	if (names_handlers())
 		identify_handler(&frame->key.handler, ACTOR_HARDIRQ, args[0], (void *)args[1], false);
 	if (settings.by_cause)
 		set_actor(&frame->key.cause, ACTOR_NONE, 0);

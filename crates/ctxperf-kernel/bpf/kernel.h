@@ -27,7 +27,7 @@ enum { RINGBUF_NO_WAKEUP = 1 };
 
 // Numbers from inside the kernel that have not changed since before 5.10.
 enum { TASK_FLAG_KTHREAD = 0x00200000 };
-enum { STATE_RUNNABLE = 0, STATE_INTERRUPTIBLE = 1 };
+enum { STATE_RUNNABLE = 0, STATE_INTERRUPTIBLE = 1, STATE_DEAD = 0x80 };
 enum { IRQ_FLAG_SHARED = 0x80, IRQ_NOT_MINE = 0 };
 enum { SOFTIRQ_NET_RX = 3, SOFTIRQS = 10 };
 enum { HOTPLUG_TARGET_OFFLINE = 0 };
@@ -83,6 +83,27 @@ struct css_set {
 	struct cgroup *dfl_cgrp;
 };
 
+struct mm_struct {
+	unsigned long arg_start;
+	unsigned long arg_end;
+};
+
+struct hlist_head {
+	struct hlist_node *first;
+};
+
+struct preempt_notifier {
+	struct preempt_ops *ops;
+};
+
+struct kvm_vcpu_stat {
+	u64 guest_mode;
+};
+
+struct kvm_vcpu {
+	struct kvm_vcpu_stat stat;
+};
+
 struct task_struct {
 	unsigned int __state;
 	unsigned int flags;
@@ -94,6 +115,8 @@ struct task_struct {
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
 	struct css_set *cgroups;
+	struct mm_struct *mm;
+	struct hlist_head preempt_notifiers;
 	void *worker_private;
 };
 

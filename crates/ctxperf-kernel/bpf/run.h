@@ -30,7 +30,7 @@ static __always_inline void charge(struct cpu *cpu, enum level level, struct fra
 {
 	struct slot *slot;
 
-	if (settings.logs_changes)
+	if (settings.logs_changes || settings.by_vcpu)
 		return;
 	if (settings.by_context) {
 		u64 tenant = cpu->stack.tenant;

@@ -35,6 +35,12 @@ static __always_inline struct cpu *measured_cpu(void)
 	return cpu && READ_ONCE(cpu->stack.enabled) ? cpu : NULL;
 }
 
+// Whether any mode needs to know which handler a run is of.
+static __always_inline bool names_handlers(void)
+{
+	return !settings.by_context && !settings.by_vcpu;
+}
+
 // Atomic, because hooks of all levels share the tallies.
 static __always_inline void tally(struct cpu *cpu, enum tally what)
 {

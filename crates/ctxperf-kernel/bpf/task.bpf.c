@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // Context switches, and the birth of tasks that a measurement follows.
-#include "tenant.h"
-#include "thread.h"
+#include "vcpu.h"
 
 static __always_inline void leave_softirq(struct cpu *cpu, u32 thread)
 {
@@ -43,6 +42,8 @@ int sched_switch(u64 *args)
 		verify_tenant_is(cpu, prev->pid);
 		cpu->stack.tenancy = tenancy_of(next, next->pid);
 		change_tenant(cpu, tenant_of(next, (u64)next->tgid << 32 | (u32)next->pid));
+	} else if (settings.by_vcpu) {
+		switch_vcpus(cpu, prev, next, preempted);
 	} else {
 		leave_thread(cpu, prev, preempted);
 		action = action_of(next, next->flags, next->comm);
@@ -80,7 +81,7 @@ int task_exec(u64 *args)
 	hold_cpu(true);
 	set_target(id, true);
 	cpu = measured_cpu();
-	if (cpu)
+	if (cpu && settings.by_context)
 		change_tenant(cpu, TENANT_TARGET);
 	release_cpu(true);
 	return 0;

@@ -38,34 +38,16 @@ pub fn loop_between_input_and_exit(turns: std::num::NonZeroU64) -> ! {
     }
 }
 
-/// Runs a KVM guest that jumps to its first instruction for ever. Returns only if KVM fails.
+/// Gives a KVM guest a copy of `image` as its memory from address 0, for good.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub fn spin_in_guest() -> io::Result<std::convert::Infallible> {
-    const MEMORY_BYTES: usize = 1 << 16;
-    // Where the memory must be to hold the address at which a reset CPU starts, and the jump.
-    let (address, jump): (u64, &[u8]) = if cfg!(target_arch = "x86_64") {
-        (0xffff_0000, &[0xeb, 0xfe])
-    } else {
-        (0, &[0, 0, 0, 0x14])
-    };
-    let mut memory = std::mem::ManuallyDrop::new(MmapOptions::new().len(MEMORY_BYTES).map_anon()?);
-    memory.chunks_exact_mut(jump.len()).for_each(|place| place.copy_from_slice(jump));
-
-    let vm = kvm_ioctls::Kvm::new()?.create_vm()?;
+pub fn give_memory(vm: &kvm_ioctls::VmFd, image: &[u8]) -> io::Result<()> {
+    let mut memory = std::mem::ManuallyDrop::new(MmapOptions::new().len(image.len()).map_anon()?);
+    memory.copy_from_slice(image);
     let region = kvm_bindings::kvm_userspace_memory_region {
-        guest_phys_addr: address,
-        memory_size: MEMORY_BYTES as u64,
+        memory_size: image.len() as u64,
         userspace_addr: memory.as_ptr().addr() as u64,
         ..Default::default()
     };
     // SAFETY: the memory is never unmapped, and nothing else uses it from here on.
-    unsafe { vm.set_user_memory_region(region) }?;
-    let mut vcpu = vm.create_vcpu(0)?;
-    #[cfg(target_arch = "aarch64")]
-    {
-        let mut kind = kvm_bindings::kvm_vcpu_init::default();
-        vm.get_preferred_target(&mut kind)?;
-        vcpu.vcpu_init(&kind)?;
-    }
-    Err(io::Error::other(format!("the guest stopped: {:?}", vcpu.run()?)))
+    Ok(unsafe { vm.set_user_memory_region(region) }?)
 }

@@ -12,4 +12,6 @@ mod record;
 mod session;
 mod stat;
 mod stat_limits;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod vm;
 mod workloads;

@@ -48,6 +48,8 @@ pub struct Boot {
     /// Added to the machine's.
     pub qemu_flags: &'static str,
     pub kernel_arguments: &'static str,
+    /// Loaded after the machine's. One that some kernels have built in ends in `?`.
+    pub modules: &'static [&'static str],
     /// As `NAME=VALUE`.
     pub environment: &'static [&'static str],
     pub provides: Needs,

@@ -33,8 +33,11 @@ pub fn pack(
     for program in programs {
         add_file(&program.path, &program.content)?;
     }
-    for (order, module) in guest.machine.modules.iter().enumerate() {
-        let file = find_module(module_tree, module)?;
+    for (order, module) in guest.machine.modules.iter().chain(guest.boot.modules).enumerate() {
+        let file = match find_module(module_tree, module.trim_end_matches('?')) {
+            Err(_) if module.ends_with('?') => continue,
+            file => file?,
+        };
         let name = file.file_name().unwrap_or_default().display();
         add_file(&format!("lab/modules/{order:02}-{name}"), &fs::read(&file)?)?;
     }

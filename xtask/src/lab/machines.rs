@@ -53,6 +53,12 @@ const X86_64: Machine = Machine {
             provides: &["IsolatedCpu"],
             ..PLAIN
         },
+        Boot {
+            name: "kvm",
+            modules: &["irqbypass", "kvm", "rng-core?", "ccp", "kvm-amd"],
+            provides: &["TwoCpus", "Kvm", "TracedKvm", "NestedSvm"],
+            ..PLAIN
+        },
     ],
 };
 
@@ -70,7 +76,7 @@ const AARCH64: Machine = Machine {
     ),
     console: "ttyAMA0",
     modules: EDU_DRIVER,
-    provides: &["Edu", "Pmu", "IpiSenders", "Kvm"],
+    provides: &["Edu", "Pmu", "IpiSenders", "Kvm", "TracedKvm"],
     kernels: &[
         kernel(NEWEST_KERNEL, NEWEST_SUITE, "arm64", WITH_BTF),
         kernel("6.12", "trixie", "arm64", WITH_BTF),
@@ -145,6 +151,7 @@ const PLAIN: Boot = Boot {
     name: DEFAULT_BOOT,
     qemu_flags: "",
     kernel_arguments: "",
+    modules: &[],
     environment: &[],
     provides: &["TwoCpus"],
 };

@@ -53,6 +53,7 @@ const DEFAULT_PLAN: &[(&str, &str, Tests)] = &[
         NEWEST_KERNEL,
         &[
             "lab::",
+            "vm::exits_are",
             "irq::causes::an_ipi",
             "record::formats::a_sample_longer",
             "record::contexts::the_clock",
@@ -71,7 +72,8 @@ const DEFAULT_PLAN: &[(&str, &str, Tests)] = &[
 const SPECIAL_BOOTS: &[(&str, Tests)] = &[
     ("threadirqs", &["lab::edu::"]),
     ("isolated", &["lab::isolated::"]),
-    ("exact", &["lab::exact_pmu::"]),
+    ("exact", &["lab::exact_pmu::", "vm::instructions"]),
+    ("kvm", &["vm::"]),
 ];
 
 /// The part of the lab to run.

@@ -1,6 +1,7 @@
 //! The contexts that a CPU runs. Each file names the hooks and the rows of one.
 
 mod actor;
+pub mod guest;
 pub mod hardirq;
 mod selector;
 pub mod softirq;
@@ -8,8 +9,13 @@ pub mod task;
 pub mod vector;
 
 pub use actor::{Cause, Handler, HandlerKind, Names, Task};
-use ctxperf_kernel::bpf::Hook;
+use ctxperf_kernel::bpf::{Hook, KernelBtf};
 pub use selector::{Selector, SelectorError};
+
+/// The hooks of all that can interrupt a task or take its CPU.
+pub fn all_hooks(kernel: &KernelBtf) -> Vec<Hook> {
+    [&hardirq::HOOKS[..], &softirq::HOOKS, &vector::hooks(kernel), &[task::SWITCH_HOOK]].concat()
+}
 
 /// Whether a handler's run begins or ends at the tracepoint with this name.
 pub fn is_handlers_edge(tracepoint: &str) -> bool {

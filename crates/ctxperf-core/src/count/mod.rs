@@ -8,6 +8,7 @@ mod metrics;
 pub mod stack;
 pub mod stat;
 mod target;
+pub mod vm;
 
 pub use measurement::Measurement;
 pub use metrics::{Amount, Metrics};

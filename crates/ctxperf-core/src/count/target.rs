@@ -1,5 +1,5 @@
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -102,10 +102,8 @@ impl Target {
         match self {
             Self::Command(pid) => Ok([*pid].into()),
             Self::Processes(pids) => pids.iter().try_fold(BTreeSet::new(), |mut all, &pid| {
-                let entries = fs::read_dir(host.path(format!("proc/{pid}/task")));
-                let names = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());
-                let tids = names.filter_map(|name| name.to_str()?.parse().ok());
-                let live: Vec<_> = tids.filter(|&tid| is_running(host, tid)).collect();
+                let live: Vec<_> =
+                    host.threads_of(pid).into_iter().filter(|&tid| is_running(host, tid)).collect();
                 all.extend(&live);
                 if live.is_empty() { Err(TargetError::NoProcess(pid)) } else { Ok(all) }
             }),

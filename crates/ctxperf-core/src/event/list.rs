@@ -80,6 +80,27 @@ impl EventList {
         Ok(self)
     }
 
+    /// Gives each hardware event that counts in both host and guest a twin for guests alone, and
+    /// leaves it the host. Returns for each original event the position of its twin, if it has one.
+    pub(crate) fn split_off_guests(&mut self) -> Vec<Option<usize>> {
+        let mut twins = Vec::new();
+        for position in 0..self.events.len() {
+            let event = &mut self.events[position];
+            let counts_both =
+                |it: &Encoding| it.on_core && !it.attr.exclude.host && !it.attr.exclude.guest;
+            if !event.encodings.iter().all(counts_both) {
+                twins.push(None);
+                continue;
+            }
+            let mut twin = event.clone();
+            event.encodings.iter_mut().for_each(|it| it.attr.exclude.guest = true);
+            twin.encodings.iter_mut().for_each(|it| it.attr.exclude.host = true);
+            twins.push(Some(self.events.len()));
+            self.events.push(twin);
+        }
+        twins
+    }
+
     pub(super) fn samples(&self) -> bool {
         let mut encodings = self.events.iter().flat_map(|event| &event.encodings);
         encodings.any(|encoding| encoding.attr.records.is_some())

@@ -34,7 +34,11 @@ pub(super) fn render(
     separator: Separator,
     open_header: &mut Option<Vec<String>>,
 ) -> String {
-    let logs = report.logs.iter().map(|log| &log.table).filter(|table| !table.rows.is_empty());
+    let logs = report
+        .logs
+        .iter()
+        .filter_map(|log| log.field.and(Some(&log.table)))
+        .filter(|table| !table.rows.is_empty());
     let mut out = String::new();
     for table in std::iter::once(&report.table).chain(logs) {
         let header = header(report, table);

@@ -16,7 +16,7 @@ pub(super) fn render(report: &Report) -> String {
     }
     object.insert(report.rows_field.into(), rows(&report.table, &report.row_groups));
     for log in &report.logs {
-        object.insert(log.field.into(), rows(&log.table, &[]));
+        object.extend(log.field.map(|field| (field.into(), rows(&log.table, &[]))));
     }
     let notes = report.notes.iter().map(|note| json!({"code": note.code, "message": note.message}));
     object.insert("notes".into(), notes.collect());

@@ -59,7 +59,7 @@ fn rich(name: &str) -> Report {
     };
     Report {
         facts: vec![(Column::new("elapsed_ns", "elapsed", Unit::Nanoseconds), Cell::Int(1 << 30))],
-        logs: vec![Log { field: "stalls", title: format!("Stalls by {name}"), table: log }],
+        logs: vec![Log { field: Some("stalls"), title: format!("Stalls by {name}"), table: log }],
         notes: vec![Note::new("multiplexed", format!("{name} shared a counter"))],
         ..Report::new(format!("Interrupts of {name}"), Table { columns, rows })
     }

@@ -1,6 +1,21 @@
 use super::Host;
 
 impl Host {
+    /// The ids of all processes.
+    pub fn processes(&self) -> Vec<u32> {
+        self.numbers_in("proc")
+    }
+
+    /// The ids of a process's threads; none if it is gone.
+    pub fn threads_of(&self, pid: u32) -> Vec<u32> {
+        self.numbers_in(&format!("proc/{pid}/task"))
+    }
+
+    pub(super) fn numbers_in(&self, directory: &str) -> Vec<u32> {
+        let entries = std::fs::read_dir(self.path(directory)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    }
+
     /// The process that a thread belongs to, or the same id if the thread is gone.
     pub fn process_of(&self, tid: u32) -> u32 {
         let status = self.read(format!("proc/{tid}/status")).unwrap_or_default();

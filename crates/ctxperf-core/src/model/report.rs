@@ -57,8 +57,8 @@ pub enum Layout {
 /// A table beside a report's main one.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Log {
-    /// The JSON field that holds its rows.
-    pub field: &'static str,
+    /// The JSON field that holds its rows. `None` shows the table to people only.
+    pub field: Option<&'static str>,
     /// Its heading for people.
     pub title: String,
     /// Its entries.

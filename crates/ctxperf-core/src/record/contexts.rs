@@ -84,12 +84,10 @@ impl Contexts {
                 .chain([(task::SWITCH_HOOK, "log_switch")])
                 .flat_map(|(hook, program)| [hook, Hook { program, ..hook }]);
         let no_events = EventList::resolve(host, &[""; 0], Guests::Protect)?;
+        let config = abi::Config { logs_changes: true.into(), ..abi::Config::default() };
         let request = Request {
-            config: abi::Config { logs_changes: true.into(), ..abi::Config::default() },
-            hooks: hooks.collect(),
-            events: PerCpuEvents::new(no_events)?,
             cpus,
-            targets: Vec::new(),
+            ..Request::new(config, hooks.collect(), PerCpuEvents::new(no_events)?)
         };
         let stack = ContextStack::attach(host, &kernel, request)?;
         let directory = Directory {

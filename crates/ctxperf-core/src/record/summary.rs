@@ -144,7 +144,7 @@ impl<'a> Summary<'a> {
         table.column(column("max_bytes"), |it| it.sizes.policy.most_bytes);
         table.column(column("steps"), |it| it.gauges.steps.load(Ordering::Relaxed));
         table.column(column("samples"), |it| it.gauges.samples.load(Ordering::Relaxed));
-        Log { field: "rings", title: String::new(), table: table.finish() }
+        Log { field: Some("rings"), title: String::new(), table: table.finish() }
     }
 
     /// Such as `512 KiB, grown to 8 MiB on CPUs 1,3`.

@@ -56,10 +56,14 @@ pub const SOFTIRQS: u32 = 10;
 pub const LEVELS: usize = Level::ALL.len();
 pub const TENANTS: usize = Tenant::ALL.len();
 pub const TALLIES: usize = Tally::ALL.len();
+pub const PHASES: usize = Phase::ALL.len();
+pub const NOT_KNOWN: u32 = u32::MAX;
+pub const NO_REASON: u64 = u64::MAX;
 pub const PID_HIDDEN: u32 = u32::MAX;
 const MAX_HARDIRQ_DEPTH: usize = 4;
 const FRAMES: usize = Level::Hardirq as usize + MAX_HARDIRQ_DEPTH;
 const NAME_BYTES: usize = 128;
+const COMMAND_LINE_BYTES: usize = 2048;
 const STALL_PARTS: usize = 8;
 
 enums! {
@@ -70,7 +74,8 @@ enums! {
         SpuriousApic, ErrorApic, ThresholdApic, DeferredErrorApic, ThermalApic, Doorbell,
         TimerBroadcast, OtherIpi, Hrtimer, Nmi,
     }
-    "tenant" Tenant { Idle, Other, Target }
+    "tenant" Tenant { Idle, Other, Target, OtherGuest, TargetGuest }
+    "phase" Phase { Guest, Kernel, Vmm, Irq, Poll, Halt, Wait }
     "target" Target { None, Processes, Threads, Cgroup }
     "tally" Tally {
         UnmatchedEntry, UnmatchedExit, HookReentered, ReadingDisturbed, DetailDropped, RunDropped,
@@ -91,7 +96,16 @@ structs! {
         cgroup: u64,
         stall_ns: u64,
         softnet_from_runqueue: i64,
-        logs_changes: u64,
+        logs_changes: u8,
+        by_vcpu: u8,
+        vcpus_by_cpu: u8,
+        vcpus_by_reason: u8,
+        nested: u8,
+        reason_offset: u8,
+        reason_bytes: u8,
+        reason_kind_offset: u8,
+        halt_offset: u32,
+        load_offset: u32,
     }
     "counter" Counter { value: u64, enabled_ns: u64, running_ns: u64 }
     "reading" Reading { ns: u64, counters: [Counter; MAX_COUNTERS] }
@@ -152,6 +166,44 @@ structs! {
         part_count: u64,
         parts: [StallPart; STALL_PARTS],
     }
+    "vcpu_sums" VcpuSums {
+        exits: u64,
+        user_exits: u64,
+        phase_ns: [u64; PHASES],
+        to_l2: u64,
+        to_l2_ns: u64,
+        to_l1: u64,
+        to_l1_ns: u64,
+        l2_ns: u64,
+        guest: Reading,
+        host: Reading,
+        max_ns: u64,
+        histogram: [u32; HISTOGRAM_BUCKETS],
+    }
+    "vcpu_key" VcpuKey { thread: u32, cpu: u32, reason: u64 }
+    "vcpu" Vcpu {
+        first_ns: u64,
+        since_ns: u64,
+        thread: u32,
+        process: u32,
+        index: u32,
+        cpu: u32,
+        phase: u8,
+        running_phase: u8,
+        is_asleep: u8,
+        has_ended: u8,
+        heading: u8,
+        is_in_l2: u8,
+        unused: [u8; 6],
+        halted_cpu: u32,
+        halted_ns: u64,
+        reason: u64,
+        exit_ns: u64,
+        idle_ns: u64,
+        handling_ns: u64,
+        sums: VcpuSums,
+    }
+    "command_line" CommandLine { text: [u8; COMMAND_LINE_BYTES] }
     "cpu" Cpu {
         stack: Stack,
         stall: Stall,

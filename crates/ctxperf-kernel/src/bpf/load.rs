@@ -59,6 +59,12 @@ pub struct Capacities {
 }
 
 impl Capacities {
+    /// vCPUs that live at one time.
+    pub const VCPUS: u32 = 4096;
+
+    /// Their combinations with CPUs and exit reasons.
+    pub const VCPU_DETAILS: u32 = 32_768;
+
     /// Room for the pairs that occur in practice: every CPU runs its vectors and a few
     /// queues, and an IRQ visits a few CPUs. Any CPU may use any entry.
     pub fn for_machine(cpus: u32, irqs: u32) -> Self {
@@ -137,13 +143,18 @@ impl Blueprint {
             self.config;
         let (handlers, victims, causes, stalls) =
             (by_context == 0, by_victim != 0, by_cause != 0, stall_ns != 0);
-        let logs = self.config.logs_changes != 0;
+        let Config { logs_changes, by_vcpu, vcpus_by_cpu, vcpus_by_reason, .. } = self.config;
+        let (logs, vcpus) = (logs_changes != 0, by_vcpu != 0);
+        let handlers = handlers && !vcpus;
         let (entries, used) = match map {
             "cpus" => (cpus + 1, true),
             "counters" => (cpus * MAX_COUNTERS as u32, counters > 0),
             "handlers" => (self.capacities.handlers, handlers && !logs),
             "softirqs" => (cpus * SOFTIRQS, handlers && !logs),
             "change_logs" | "last_change" => (cpus, logs),
+            "vcpus" => (Capacities::VCPUS, vcpus),
+            "command_lines" => (Capacities::VCPUS / 4, vcpus),
+            "vcpu_details" => (Capacities::VCPU_DETAILS, vcpus_by_cpu != 0 || vcpus_by_reason != 0),
             "details" => (self.capacities.details, victims || causes),
             "names" => (self.capacities.names, handlers),
             "sleepers" => (self.capacities.sleepers, true),

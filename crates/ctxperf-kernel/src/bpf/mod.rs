@@ -8,6 +8,7 @@ mod kernel_btf;
 mod load;
 mod probes;
 mod typed_map;
+mod vcpus;
 
 pub use cpu_memory::{CpuMemory, CpuView};
 pub use error::BpfError;

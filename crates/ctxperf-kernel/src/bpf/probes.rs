@@ -1,14 +1,14 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
 use libbpf_rs::{
-    Link, Map, MapCore, MapFlags, MapHandle, Object, ProgramMut, ProgramType, RingBuffer,
-    RingBufferBuilder,
+    ErrorKind, Link, Map, MapCore, MapFlags, MapHandle, Object, ProgramMut, ProgramType,
+    RingBuffer, RingBufferBuilder,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -76,15 +76,38 @@ impl Probes {
 
     /// Attaches hooks of the blueprint. Those on one tracepoint fire in this order.
     pub fn attach(&self, hooks: &[Hook]) -> Result<Attached, BpfError> {
-        let attach = |hook: &Hook| {
-            let program = self.program(hook.program)?;
-            match program.prog_type() {
-                ProgramType::Tracing => program.attach_trace(),
-                _ => program.attach_raw_tracepoint(hook.tracepoint),
-            }
-            .during("attach to a tracepoint")
-        };
+        let attach = |&hook: &Hook| self.link(hook)?.during("attach to a tracepoint");
         Ok(Attached { links: hooks.iter().map(attach).collect::<Result<_, _>>()? })
+    }
+
+    /// Attaches a hook whose tracepoint may be of a module that is not loaded.
+    pub fn attach_if_present(&self, hook: Hook) -> Result<Option<Attached>, BpfError> {
+        match self.link(hook)? {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            link => Ok(Some(Attached { links: vec![link.during("attach to a tracepoint")?] })),
+        }
+    }
+
+    /// Attaches a hook that reads the formatted record, on all CPUs, through an open `tracepoint`.
+    pub fn attach_to_record(
+        &self,
+        hook: Hook,
+        tracepoint: BorrowedFd<'_>,
+    ) -> Result<Attached, BpfError> {
+        let program = self.program(hook.program)?;
+        // The link closes its descriptor.
+        let event = tracepoint.try_clone_to_owned().during("attach to a tracepoint")?;
+        let link =
+            program.attach_perf_event(event.into_raw_fd()).during("attach to a tracepoint")?;
+        Ok(Attached { links: vec![link] })
+    }
+
+    fn link(&self, hook: Hook) -> Result<libbpf_rs::Result<Link>, BpfError> {
+        let program = self.program(hook.program)?;
+        Ok(match program.prog_type() {
+            ProgramType::Tracing => program.attach_trace(),
+            _ => program.attach_raw_tracepoint(hook.tracepoint),
+        })
     }
 
     /// The context stacks.
@@ -269,7 +292,7 @@ impl Probes {
         }
     }
 
-    fn map(&self, name: &'static str) -> Result<Map<'_>, BpfError> {
+    pub(super) fn map(&self, name: &'static str) -> Result<Map<'_>, BpfError> {
         map(&self.object, name)
     }
 

@@ -5,6 +5,7 @@ mod irq;
 mod list;
 mod record;
 mod stat;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -14,6 +15,8 @@ pub enum Command {
     Irq(irq::Irq),
     /// Count events for a command, a process, a cgroup or the machine
     Stat(stat::Stat),
+    /// Show what each VM and vCPU pays to enter and leave its guest
+    Vm(vm::Vm),
     /// Sample events into a perf.data file, with buffers that grow
     Record(record::Record),
     /// Show this machine's events and interrupts
@@ -27,6 +30,7 @@ impl Command {
         match self {
             Self::Irq(irq) => irq.run(),
             Self::Stat(stat) => stat.run(),
+            Self::Vm(vm) => vm.run(),
             Self::Record(record) => record.run(),
             Self::List(list) => list.run(),
             Self::Doctor(doctor) => doctor.run(),

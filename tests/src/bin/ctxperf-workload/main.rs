@@ -4,6 +4,8 @@ mod alarm;
 mod compute;
 mod edu;
 mod fanout;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod guest;
 mod ipi;
 mod numbered;
 mod state;
@@ -66,12 +68,9 @@ enum Workload {
         #[arg(value_parser = humantime::parse_duration)]
         duration: Duration,
     },
-    /// Keep a CPU busy in a KVM guest
+    /// Run a KVM guest
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    Guest {
-        #[arg(value_parser = humantime::parse_duration)]
-        duration: Duration,
-    },
+    Guest(guest::Guest),
     /// Pass a byte between two threads on one CPU, and print the time per context switch
     Switch(switch::Switch),
     /// Print the address of a word, then store to it
@@ -133,13 +132,7 @@ fn main() -> Result<ExitCode> {
         Workload::Numbered => numbered::run()?,
         Workload::Compute { duration } => gate.pass().map(|()| compute::run(duration))?,
         #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-        Workload::Guest { duration } => {
-            let (failure, failed) = std::sync::mpsc::channel();
-            std::thread::spawn(move || failure.send(ctxperf_kernel::ground_truth::spin_in_guest()));
-            if let Ok(Err(error)) = failed.recv_timeout(duration) {
-                return Err(error.into());
-            }
-        }
+        Workload::Guest(guest) => guest.run(gate)?,
         Workload::Switch(switch) => switch.run(gate)?,
         Workload::Stores { count } => stores::run(count, gate)?,
         Workload::Spin { duration } => gate.pass().map(|()| spin(duration))?,

@@ -25,7 +25,8 @@ fn samples_in_one_devices_handler_are_kept_and_its_module_is_mapped() {
 fn samples_in_a_guest_are_marked() {
     needs!(Lab, Pmu, Kvm);
     let studio = Studio::new();
-    let (summary, recording) = studio.results(&studio.record("-F 500").workload("guest 1s").run());
+    let (summary, recording) =
+        studio.results(&studio.record("-F 500").workload("guest spin --for 1s").run());
     let row = &rows(&summary)[0];
     let in_guest = recording.samples.iter().filter(|sample| sample.cpu_mode >= 4).count();
     assert!(row["event"] == "cycles" && row["guest_samples"] == in_guest, "{summary}");

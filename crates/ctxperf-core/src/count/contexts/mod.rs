@@ -5,13 +5,13 @@ mod report;
 use std::collections::BTreeMap;
 
 use ctxperf_kernel::bpf::abi::{self, LEVELS, Reading, TENANTS};
-use ctxperf_kernel::bpf::{CpuView, Hook, KernelBtf};
+use ctxperf_kernel::bpf::{Attached, CpuView, KernelBtf};
 
 use super::stack::{
     ContextStack, CounterStates, Health, ProbeCost, Request, StackError, add_reading, open_shares,
 };
-use super::{Cgroup, Cpus, Measurement, Target};
-use crate::context::{hardirq, softirq, task, vector};
+use super::{Measurement, Target};
+use crate::context::{self, guest};
 use crate::event::PerCpuEvents;
 use crate::host::Host;
 use crate::model::Report;
@@ -35,6 +35,7 @@ pub struct ContextOptions {
 #[derive(Debug)]
 pub struct ContextMeasurement {
     options: ContextOptions,
+    _guest_hooks: Vec<Attached>,
     stack: ContextStack,
     probe: Option<ProbeCost>,
     /// What each CPU had booked when hotplug last emptied its stack.
@@ -60,48 +61,21 @@ impl ContextMeasurement {
         options: ContextOptions,
     ) -> Result<Self, StackError> {
         let kernel = KernelBtf::read()?;
-        let mut config = abi::Config { by_context: 1, ..abi::Config::default() };
-        let mut hooks: Vec<Hook> =
-            [&hardirq::HOOKS[..], &softirq::HOOKS, &vector::hooks(&kernel), &[task::SWITCH_HOOK]]
-                .concat();
-        let mut targets: Vec<u32> = Vec::new();
-        // Fails if a process or thread is gone.
-        options.target.threads(host)?;
-        let kind = match &options.target {
-            Target::Cpus(_) => abi::Target::None,
-            Target::Command(pid) => {
-                config.awaited_pid = (*pid).into();
-                hooks.extend([task::FORK_HOOK, task::EXEC_HOOK]);
-                abi::Target::Processes
-            }
-            Target::Processes(pids) => {
-                targets.extend(pids.iter().map(|&pid| host.process_of(pid)));
-                hooks.push(task::FORK_HOOK);
-                abi::Target::Processes
-            }
-            Target::Threads(tids) => {
-                targets.clone_from(tids);
-                hooks.push(task::FORK_HOOK);
-                abi::Target::Threads
-            }
-            Target::Cgroups(cgroups, _) => {
-                config.cgroup = cgroup_id(cgroups)?;
-                abi::Target::Cgroup
-            }
-        };
-        config.target = kind as u32;
-        let cpus = match options.target.cpus() {
-            Some(Cpus::Only(cpus)) => Some(cpus.clone()),
-            Some(Cpus::All) | None => None,
-        };
-        let request = Request { config, hooks, events, cpus, targets };
-        let mut stack = ContextStack::attach(host, &kernel, request)?;
+        let config = abi::Config { by_context: 1, ..abi::Config::default() };
+        let request = Request::new(config, context::all_hooks(&kernel), events);
+        let request = Request { module_hooks: guest::HOOKS.to_vec(), ..request };
+        let mut stack =
+            ContextStack::attach(host, &kernel, request.following(host, &options.target)?)?;
+        // The exit first, so that no entry is left without it.
+        let guest_hooks =
+            guest::HOOKS.into_iter().rev().map(|it| stack.probes().attach_if_present(it));
+        let _guest_hooks = guest_hooks.filter_map(Result::transpose).collect::<Result<_, _>>()?;
         let probe = match stack.calibrate() {
             Err(StackError::Uncalibrated(_)) => None,
             cost => Some(cost?),
         };
         stack.start_cpus()?;
-        Ok(Self { options, stack, probe, carried: BTreeMap::new() })
+        Ok(Self { options, _guest_hooks, stack, probe, carried: BTreeMap::new() })
     }
 
     /// A view of each CPU, as close in time as can be had.
@@ -138,16 +112,6 @@ impl ContextMeasurement {
         }
         books
     }
-}
-
-fn cgroup_id(cgroups: &[Cgroup]) -> Result<u64, StackError> {
-    let unsupported = |problem: &str| StackError::Unsupported(format!("--by context {problem}"));
-    let [cgroup] = cgroups else {
-        return Err(unsupported("follows one cgroup at a time; name one, or their parent"));
-    };
-    cgroup
-        .v2_id()?
-        .ok_or_else(|| unsupported("follows only cgroups of version 2; use -p on their processes"))
 }
 
 impl Measurement for ContextMeasurement {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ctxperf_kernel::bpf::abi::{Level, Tenant};
 
-use super::{ContextMeasurement, ContextSnapshot};
+use super::{Books, ContextMeasurement, ContextSnapshot};
 use crate::count::Target;
 use crate::count::stack::{Usage, add_counter_columns, reading_since};
 use crate::model::{Column, Note, Report, Table, TableBuilder, Unit, duration_text};
@@ -15,6 +15,7 @@ enum Context {
     Task,
     Hardirq,
     Softirq,
+    Guest,
     Idle,
 }
 
@@ -25,6 +26,9 @@ impl Context {
     fn of(tenant: Tenant, level: Level) -> Self {
         match level {
             Level::Task if tenant == Tenant::Idle => Self::Idle,
+            Level::Task if matches!(tenant, Tenant::OtherGuest | Tenant::TargetGuest) => {
+                Self::Guest
+            }
             Level::Task => Self::Task,
             Level::Softirq => Self::Softirq,
             Level::Hardirq | Level::Nmi => Self::Hardirq,
@@ -36,6 +40,7 @@ impl Context {
             Self::Task => "task",
             Self::Hardirq => "hardirq",
             Self::Softirq => "softirq",
+            Self::Guest => "guest",
             Self::Idle => "idle",
         }
     }
@@ -94,7 +99,7 @@ impl ContextMeasurement {
         let tenants = if matches!(self.options.target, Target::Cpus(_)) {
             Tenant::ALL
         } else {
-            &[Tenant::Target]
+            &[Tenant::Target, Tenant::TargetGuest]
         };
         let mut rows: BTreeMap<(Option<u32>, Context), Usage> = BTreeMap::new();
         for (cpu, (books, states)) in &later.cpus {
@@ -112,7 +117,15 @@ impl ContextMeasurement {
                     .add(&used, states);
             }
         }
-        rows.into_iter().collect()
+        // Where KVM never traces an entry, a row of zeros would pass for a measurement.
+        let guests = [Tenant::OtherGuest, Tenant::TargetGuest];
+        let has_run = |books: &Books| {
+            guests.iter().any(|&it| books[it as usize][Level::Task as usize].ns > 0)
+        };
+        let any_has_run = later.cpus.values().any(|(books, _)| has_run(books));
+        rows.into_iter()
+            .filter(|((_, context), _)| any_has_run || *context != Context::Guest)
+            .collect()
     }
 
     fn table(&self, rows: &[Row]) -> Table {

@@ -19,7 +19,7 @@ use self::stall_log::{StallLog, Stalls};
 use self::sums::Sums;
 use super::Measurement;
 use super::stack::{ContextStack, CounterStates, Health, ProbeCost, Request, StackError};
-use crate::context::{Names, Selector, hardirq, softirq, task, vector};
+use crate::context::{Names, Selector, Task, hardirq, softirq, task, vector};
 use crate::event::PerCpuEvents;
 use crate::host::Host;
 use crate::model::{CpuSet, Report};
@@ -61,6 +61,8 @@ pub struct IrqMeasurement {
     stall_log: Option<StallLog>,
     /// The last known, since an IRQ may be freed before it is reported.
     affinities: BTreeMap<u32, CpuSet>,
+    /// For each victim's process, the name of its VM if it is one.
+    vms: BTreeMap<u32, Option<String>>,
     latest: Rc<Sums>,
     refreshed: Instant,
 }
@@ -99,8 +101,7 @@ impl IrqMeasurement {
             ..abi::Config::default()
         };
         let hooks = hooks(&options, host, &kernel);
-        let request =
-            Request { config, hooks, events, cpus: options.cpus.clone(), targets: Vec::new() };
+        let request = Request { cpus: options.cpus.clone(), ..Request::new(config, hooks, events) };
         let mut stack = ContextStack::attach(host, &kernel, request)?;
 
         let probe = match stack.calibrate() {
@@ -123,6 +124,7 @@ impl IrqMeasurement {
             traces_senders: !vector::sender_hooks(&kernel).is_empty(),
             stall_log: stall_ns.map(|threshold_ns| StallLog::new(threshold_ns, stall_gap_ns)),
             affinities: BTreeMap::new(),
+            vms: BTreeMap::new(),
             latest: Rc::default(),
             refreshed: Instant::now(),
         })
@@ -140,6 +142,10 @@ impl IrqMeasurement {
             self.stack.probes().names(),
             sums.keys().flat_map(|key| [key.handler, key.cause]),
         )?;
+        for pid in sums.keys().filter_map(|key| Task::of(&key.victim)?.pid) {
+            let name = || self.host.vm_name(pid).filter(|_| self.host.holds_vm(pid) == Some(true));
+            self.vms.entry(pid).or_insert_with(name);
+        }
         (self.latest, self.refreshed) = (Rc::new(sums), Instant::now());
         Ok(views)
     }

@@ -72,6 +72,9 @@ impl IrqMeasurement {
         columns::handler(&mut table, has_room, |(subject, _)| &subject.handler);
         if options.by_victim {
             columns::victim(&mut table, |(subject, _)| subject.victim.as_ref());
+            let vm = |(subject, _): &Row| self.vms.get(&subject.victim.as_ref()?.pid?)?.clone();
+            let any_vm = rows.iter().any(|row| vm(row).is_some());
+            table.column(Column::new("vm", "VM", Unit::Label).shown_if(any_vm), vm);
         }
         if options.by_cause {
             columns::cause(&mut table, |(subject, _)| subject.cause.as_ref());

@@ -155,7 +155,7 @@ impl StallLog {
             duration_text(self.threshold_ns)
         );
         report.logs.push(Log {
-            field: "stalls",
+            field: Some("stalls"),
             title,
             table: table(&stalls.entries, names, clock),
         });

@@ -4,6 +4,7 @@
 
 mod calibrate;
 mod clock;
+mod follow;
 mod health;
 mod open_frames;
 mod unhooked;
@@ -55,6 +56,9 @@ pub enum StackError {
     /// The request is beyond what the hooks can do.
     #[error("{0}")]
     Unsupported(String),
+    /// There is nothing of the kind to measure.
+    #[error("{0}")]
+    Absent(String),
     /// `--subtract-probe` has nothing to subtract.
     #[error("cannot measure the probe's own cost: {0}; leave out --subtract-probe")]
     Uncalibrated(String),
@@ -66,7 +70,8 @@ impl StackError {
         match self {
             Self::Event(error) => error.is_wrong_call(),
             Self::Selector(_) | Self::Unsupported(_) => true,
-            Self::Bpf(_) | Self::Host(_) | Self::Target(_) | Self::Uncalibrated(_) => false,
+            Self::Bpf(_) | Self::Host(_) | Self::Target(_) => false,
+            Self::Absent(_) | Self::Uncalibrated(_) => false,
         }
     }
 }
@@ -78,12 +83,21 @@ pub struct Request {
     pub config: abi::Config,
     /// The hooks to attach.
     pub hooks: Vec<Hook>,
+    /// Further hooks to load, which the caller attaches if their modules are there.
+    pub module_hooks: Vec<Hook>,
     /// The counters to read at each of them.
     pub events: PerCpuEvents,
     /// The CPUs to measure; `None` is all, also those that come online later.
     pub cpus: Option<CpuSet>,
     /// The process or thread ids to follow.
     pub targets: Vec<u32>,
+}
+
+impl Request {
+    /// A request to measure all that runs on all CPUs.
+    pub fn new(config: abi::Config, hooks: Vec<Hook>, events: PerCpuEvents) -> Self {
+        Self { config, hooks, module_hooks: Vec::new(), events, cpus: None, targets: Vec::new() }
+    }
 }
 
 /// The hooks, attached, with each measured CPU's counters.
@@ -113,7 +127,7 @@ struct MeasuredCpu {
 impl ContextStack {
     /// Loads and attaches the hooks. They do nothing until [`Self::start_cpus`].
     pub fn attach(host: &Host, kernel: &KernelBtf, request: Request) -> Result<Self, StackError> {
-        let Request { mut config, mut hooks, events, cpus, targets } = request;
+        let Request { mut config, mut hooks, module_hooks, events, cpus, targets } = request;
         let counters = events.list().events().len();
         if counters > MAX_COUNTERS {
             return Err(StackError::Unsupported(format!(
@@ -149,7 +163,7 @@ impl ContextStack {
             cpus: cpu_count,
             config,
             capacities: Capacities::for_machine(cpus.len() as u32, host.irq_numbers().len() as u32),
-            hooks: hooks.iter().copied().chain(calibration).collect(),
+            hooks: hooks.iter().copied().chain(calibration).chain(module_hooks).collect(),
         })?;
         probes.set_targets(&targets)?;
         for cpu in possible.iter() {

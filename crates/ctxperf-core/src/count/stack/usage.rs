@@ -113,7 +113,7 @@ impl Usage {
     }
 
     /// Marks `cell` as an estimate if its counter was multiplexed.
-    fn marked(&self, cell: Cell, index: usize) -> Cell {
+    pub fn marked(&self, cell: Cell, index: usize) -> Cell {
         let scaled = self.multiplexed_share(index).is_some();
         if scaled && cell != Cell::Null { Cell::Estimate(Box::new(cell)) } else { cell }
     }

@@ -40,7 +40,7 @@ pub(crate) fn describe_tasks(
             notes.push(Note::new("foreign_proc", message));
             Vec::new()
         }
-        Target::Cgroups(..) | Target::Cpus(_) => numbers_in(&host.path("proc")),
+        Target::Cgroups(..) | Target::Cpus(_) => host.processes(),
     };
     let namespace = fs::read_link(host.path("proc/self/ns/pid"));
     if target.cpus().is_some() && namespace.is_ok_and(|it| it != Path::new(FIRST_PID_NAMESPACE)) {
@@ -78,7 +78,7 @@ fn describe_process(
     files: &Sender<MappedFile>,
 ) -> bool {
     let threads = host.path(format!("proc/{pid}/task"));
-    let tids = numbers_in(&threads);
+    let tids = host.threads_of(pid);
     let read = |tid: u32, file: &str| fs::read(threads.join(format!("{tid}/{file}")));
     for &tid in &tids {
         if let Ok(name) = read(tid, "comm") {
@@ -101,11 +101,6 @@ fn describe_process(
         }
     }
     true
-}
-
-fn numbers_in(directory: &Path) -> Vec<u32> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
 /// Reads a line such as `55d0-55e0 r-xp 1000 fe:01 1234    /usr/bin/a b`.

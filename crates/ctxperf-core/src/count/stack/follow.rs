@@ -1,0 +1,53 @@
+//! Telling the hooks whom to measure.
+
+use ctxperf_kernel::bpf::abi;
+
+use super::{Request, StackError};
+use crate::context::task;
+use crate::count::{Cgroup, Cpus, Target};
+use crate::host::Host;
+
+impl Request {
+    /// Narrows it to a target. Fails if a process or thread of that is gone.
+    pub fn following(mut self, host: &Host, target: &Target) -> Result<Self, StackError> {
+        target.threads(host)?;
+        let kind = match target {
+            Target::Cpus(_) => abi::Target::None,
+            Target::Command(pid) => {
+                self.config.awaited_pid = (*pid).into();
+                self.hooks.extend([task::FORK_HOOK, task::EXEC_HOOK]);
+                abi::Target::Processes
+            }
+            Target::Processes(pids) => {
+                self.targets.extend(pids.iter().map(|&pid| host.process_of(pid)));
+                self.hooks.push(task::FORK_HOOK);
+                abi::Target::Processes
+            }
+            Target::Threads(tids) => {
+                self.targets.clone_from(tids);
+                self.hooks.push(task::FORK_HOOK);
+                abi::Target::Threads
+            }
+            Target::Cgroups(cgroups, _) => {
+                self.config.cgroup = cgroup_id(cgroups)?;
+                abi::Target::Cgroup
+            }
+        };
+        self.config.target = kind as u32;
+        if let Some(Cpus::Only(cpus)) = target.cpus() {
+            self.cpus = Some(cpus.clone());
+        }
+        Ok(self)
+    }
+}
+
+fn cgroup_id(cgroups: &[Cgroup]) -> Result<u64, StackError> {
+    let unsupported =
+        |problem: &str| StackError::Unsupported(format!("the hooks follow {problem}"));
+    let [cgroup] = cgroups else {
+        return Err(unsupported("one cgroup at a time; name one, or their parent"));
+    };
+    cgroup
+        .v2_id()?
+        .ok_or_else(|| unsupported("only cgroups of version 2; use -p on their processes"))
+}

@@ -1,0 +1,111 @@
+//! The processes that run KVM's guests.
+
+use std::fs;
+
+use super::Host;
+use crate::model::text_from_bytes;
+
+/// The number of the `KVM_RUN` request, in its low bits on every architecture.
+const KVM_RUN: u64 = 0xae80;
+
+/// A VMM makes its VM at its start, and other processes can have millions of descriptors.
+const EARLY_DESCRIPTORS: usize = 1024;
+
+/// A vCPU whose thread sleeps inside `KVM_RUN`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct HaltedVcpu {
+    /// Its thread.
+    pub tid: u32,
+    /// Its number within its VM.
+    pub index: u32,
+}
+
+impl Host {
+    /// Whether a process holds a VM, or `None` if its descriptors are closed to us.
+    pub fn holds_vm(&self, pid: u32) -> Option<bool> {
+        let descriptors = fs::read_dir(self.path(format!("proc/{pid}/fd"))).ok()?;
+        let mut targets = descriptors
+            .flatten()
+            .take(EARLY_DESCRIPTORS)
+            .filter_map(|it| fs::read_link(it.path()).ok());
+        Some(targets.any(|it| it.as_os_str().as_encoded_bytes().starts_with(b"anon_inode:kvm-v")))
+    }
+
+    /// Those of a process, which may fire no hook for a long time.
+    pub fn halted_vcpus(&self, pid: u32) -> Vec<HaltedVcpu> {
+        let halted = |tid: u32| {
+            // The call's number, then its arguments; or "running".
+            let call = self.read(format!("proc/{pid}/task/{tid}/syscall")).ok()?;
+            let mut arguments = call
+                .split(' ')
+                .skip(1)
+                .map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
+            let (fd, request) = (arguments.next()??, arguments.next()??);
+            let target =
+                (request & 0xffff == KVM_RUN).then(|| self.path(format!("proc/{pid}/fd/{fd}")))?;
+            let index = fs::read_link(target)
+                .ok()?
+                .to_str()?
+                .strip_prefix("anon_inode:kvm-vcpu:")?
+                .parse()
+                .ok()?;
+            (!self.is_kernels_worker(pid, tid)?).then_some(HaltedVcpu { tid, index })
+        };
+        self.threads_of(pid).into_iter().filter_map(halted).collect()
+    }
+
+    /// KVM starts such a thread inside `KVM_RUN`, and it shows its creator's call for ever.
+    fn is_kernels_worker(&self, pid: u32, tid: u32) -> Option<bool> {
+        const PF_USER_WORKER: u32 = 0x4000;
+        let stat = self.read(format!("proc/{pid}/task/{tid}/stat")).ok()?;
+        let flags: u32 = stat.rsplit_once(") ")?.1.split(' ').nth(6)?.parse().ok()?;
+        Some(flags & PF_USER_WORKER != 0)
+    }
+
+    /// The name of a running VM.
+    pub fn vm_name(&self, pid: u32) -> Option<String> {
+        vm_name(&fs::read(self.path(format!("proc/{pid}/cmdline"))).ok()?)
+    }
+}
+
+/// What an operator calls the VM with this command line: QEMU's `-name`, Firecracker's `--id`, or
+/// else the program.
+pub fn vm_name(command_line: &[u8]) -> Option<String> {
+    let words: Vec<String> = command_line.split(|&byte| byte == 0).map(text_from_bytes).collect();
+    let after =
+        |flags: &[&str]| words.windows(2).rfind(|it| flags.contains(&&*it[0])).map(|it| &*it[1]);
+    let joined = || words.iter().find_map(|word| word.strip_prefix("--id="));
+    let named = after(&["-name", "--name"]).and_then(qemu_guest_name);
+    let named = named.or_else(|| after(&["--id"]).or_else(joined).map(str::to_owned));
+    let program = || words.first()?.rsplit('/').next().map(str::to_owned);
+    named.filter(|name| !name.is_empty()).or_else(program).filter(|name| !name.is_empty())
+}
+
+/// From `guest=NAME,debug-threads=on` or `NAME,process=x`. Two commas stand for one.
+fn qemu_guest_name(options: &str) -> Option<String> {
+    let options = options.replace(",,", "\0");
+    let mut all = options.split(',');
+    let first = all.clone().next().filter(|first| !first.contains('='));
+    let name = all.find_map(|option| option.strip_prefix("guest=")).or(first)?;
+    Some(name.replace('\0', ","))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vm_goes_by_the_name_that_its_operator_gave_it() {
+        for (line, name) in [
+            ("/usr/bin/qemu -name guest=db,,1,debug-threads=on -S", Some("db,1")),
+            ("qemu -m 1G -name web,process=p", Some("web")),
+            ("qemu -name debug-threads=on", Some("qemu")),
+            ("/firecracker --id vm-7 --api-sock s", Some("vm-7")),
+            ("firecracker --id=vm-8", Some("vm-8")),
+            ("./vmm -name", Some("vmm")),
+            ("", None),
+        ] {
+            assert_eq!(vm_name(line.replace(' ', "\0").as_bytes()).as_deref(), name, "{line}");
+        }
+    }
+}

@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+// KVM's guests: entering and leaving them, halting, returning to the VMM, and nesting.
+//
+// All of these may be in a module without BTF. Most fire where the thread can be preempted, and
+// while it is inside a raw hook, newer kernels skip that hook for the CPU's other vCPUs. So those
+// read formatted records, whose hooks keep the CPU. Such a hook must return 1, or it would hide
+// the event from other tracers.
+#include "vcpu.h"
+
+// A switch counts once the next entry shows that it has happened: KVM also traces ones that fail.
+static __always_inline void settle_level(struct vcpu *vcpu, struct vcpu_sums *sums,
+					 struct kvm_vcpu *kvm, u64 latency_ns)
+{
+	bool in_l2 = vcpu->heading ? vcpu->heading == HEADING_L2 : vcpu->is_in_l2;
+
+	if (bpf_core_field_exists(kvm->stat.guest_mode))
+		in_l2 = BPF_CORE_READ(kvm, stat.guest_mode);
+	if (vcpu->heading == HEADING_L2 && in_l2) {
+		sums->to_l2++;
+		sums->to_l2_ns += latency_ns;
+	} else if (vcpu->heading == HEADING_L1 && !in_l2) {
+		sums->to_l1++;
+		sums->to_l1_ns += latency_ns;
+	}
+	vcpu->is_in_l2 = in_l2;
+	vcpu->heading = HEADING_NOWHERE;
+}
+
+static __always_inline void enter_guest(struct cpu *cpu, struct kvm_vcpu *kvm)
+{
+	struct vcpu *vcpu = current_vcpu(cpu);
+	struct vcpu_sums *sums;
+	u64 latency_ns;
+
+	if (!cpu || !vcpu)
+		return;
+	change_phase(cpu, vcpu, PHASE_GUEST);
+	learn_index(vcpu);
+	sums = sums_of(cpu, vcpu);
+	latency_ns = vcpu->exit_ns ? vcpu->since_ns - vcpu->exit_ns - vcpu->idle_ns : 0;
+	if (vcpu->exit_ns) {
+		if (latency_ns > sums->max_ns)
+			sums->max_ns = latency_ns;
+		sums->histogram[bucket_of(latency_ns)]++;
+	}
+	if (settings.nested)
+		settle_level(vcpu, sums, kvm, latency_ns);
+	vcpu->exit_ns = 0;
+	vcpu->reason = NO_REASON;
+}
+
+static __always_inline void leave_guest(struct cpu *cpu, u64 reason)
+{
+	struct vcpu *vcpu = current_vcpu(cpu);
+
+	if (!cpu || !vcpu)
+		return;
+	change_phase(cpu, vcpu, PHASE_KERNEL);
+	vcpu->reason = reason;
+	vcpu->exit_ns = vcpu->since_ns;
+	vcpu->idle_ns = vcpu->handling_ns = vcpu->halted_ns = 0;
+	sums_of(cpu, vcpu)->exits++;
+}
+
+// For `stat --by context`, a guest is one more tenant of the CPU.
+static __always_inline void set_guest_tenant(struct cpu *cpu, bool in_guest)
+{
+	bool is_target;
+
+	if (!cpu)
+		return;
+	verify_tenant(cpu);
+	is_target = cpu->stack.tenant == TENANT_TARGET || cpu->stack.tenant == TENANT_TARGET_GUEST;
+	if (in_guest)
+		change_tenant(cpu, is_target ? TENANT_TARGET_GUEST : TENANT_OTHER_GUEST);
+	else
+		change_tenant(cpu, is_target ? TENANT_TARGET : TENANT_OTHER);
+}
+
+SEC("raw_tp")
+int guest_entry(u64 *args)
+{
+	if (settings.by_context)
+		set_guest_tenant(measured_cpu(), true);
+	else
+		enter_guest(measured_cpu(), (void *)args[0]);
+	return 0;
+}
+
+SEC("raw_tp")
+int guest_exit(u64 *args)
+{
+	if (settings.by_context)
+		set_guest_tenant(measured_cpu(), false);
+	else
+		leave_guest(measured_cpu(), NO_REASON);
+	return 0;
+}
+
+// On x86 only the record has the reason.
+SEC("tracepoint")
+int guest_exit_record(void *record)
+{
+	u32 code = 0, kind = 0;
+	u8 byte = 0;
+
+	if (settings.reason_bytes == sizeof(byte))
+		bpf_probe_read_kernel(&byte, sizeof(byte), record + settings.reason_offset);
+	else
+		bpf_probe_read_kernel(&code, sizeof(code), record + settings.reason_offset);
+	if (settings.reason_kind_offset)
+		bpf_probe_read_kernel(&kind, sizeof(kind), record + settings.reason_kind_offset);
+	leave_guest(measured_cpu(), (u64)kind << 32 | code | byte);
+	return 1;
+}
+
+SEC("tracepoint")
+int vmm_entry(void *record)
+{
+	struct cpu *cpu = measured_cpu();
+	struct vcpu *vcpu = current_vcpu(cpu);
+
+	if (!cpu || !vcpu)
+		return 1;
+	change_phase(cpu, vcpu, PHASE_VMM);
+	sums_of(cpu, vcpu)->user_exits++;
+	return 1;
+}
+
+// No tracepoint marks the start of KVM_RUN, but each architecture loads some state there. On x86
+// the same one tells of unloading, with 0. Threads that are no vCPU can fire it too.
+SEC("tracepoint")
+int vmm_exit(void *record)
+{
+	struct cpu *cpu = measured_cpu();
+	struct vcpu *vcpu = known_vcpu();
+	u32 loads = true;
+
+	if (!cpu || !vcpu)
+		return 1;
+	if (settings.load_offset)
+		bpf_probe_read_kernel(&loads, sizeof(loads), record + settings.load_offset);
+	change_phase(cpu, vcpu, loads ? PHASE_KERNEL : PHASE_VMM);
+	learn_index(vcpu);
+	return 1;
+}
+
+// KVM tells only afterwards when a halt began, so its polling is in the kernel's time until then.
+SEC("tracepoint")
+int halt_end(void *record)
+{
+	struct cpu *cpu = measured_cpu();
+	struct vcpu *vcpu = current_vcpu(cpu);
+	u64 halt_ns = 0, start_ns, poll_ns;
+	struct vcpu_sums *sums;
+	bool slept;
+
+	if (!cpu || !vcpu)
+		return 1;
+	change_phase(cpu, vcpu, PHASE_KERNEL);
+	bpf_probe_read_kernel(&halt_ns, sizeof(halt_ns), record + settings.halt_offset);
+	start_ns = vcpu->since_ns - halt_ns;
+	slept = vcpu->halted_ns > start_ns;
+	poll_ns = (slept ? vcpu->halted_ns : vcpu->since_ns) - start_ns;
+	sums = sums_on(cpu, vcpu, slept ? vcpu->halted_cpu : vcpu->cpu);
+	if (poll_ns > vcpu->handling_ns)
+		poll_ns = vcpu->handling_ns;
+	if (poll_ns > sums->phase_ns[PHASE_KERNEL])
+		poll_ns = sums->phase_ns[PHASE_KERNEL];
+	sums->phase_ns[PHASE_KERNEL] -= poll_ns;
+	sums->phase_ns[PHASE_POLL] += poll_ns;
+	vcpu->idle_ns += poll_ns;
+	vcpu->handling_ns = vcpu->halted_ns = 0;
+	return 1;
+}
+
+// Fires with the run queue locked, so the thread cannot be switched in meanwhile.
+SEC("tp_btf/sched_wakeup")
+int vcpu_wakeup(u64 *args)
+{
+	struct task_struct *task = (void *)args[0];
+	struct vcpu *vcpu = vcpu_of(task, (u64)task->tgid << 32 | (u32)task->pid);
+	struct cpu *cpu = measured_cpu();
+
+	if (!cpu || !vcpu || !vcpu->is_asleep)
+		return 0;
+	book(vcpu, sums_of(cpu, vcpu), bpf_ktime_get_ns(), -1);
+	vcpu->is_asleep = false;
+	vcpu->phase = PHASE_WAIT;
+	return 0;
+}
+
+static __always_inline int head_for(enum heading heading)
+{
+	struct vcpu *vcpu = known_vcpu();
+
+	if (vcpu)
+		vcpu->heading = heading;
+	return 1;
+}
+
+SEC("tracepoint")
+int nested_entry(void *record)
+{
+	return head_for(HEADING_L2);
+}
+
+SEC("tracepoint")
+int nested_exit(void *record)
+{
+	return head_for(HEADING_L1);
+}

@@ -1,0 +1,92 @@
+//! `ctxperf vm`: what each VM and vCPU pays to enter and leave its guest.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use ctxperf_core::count::vm::{VmMeasurement, VmOptions};
+use ctxperf_core::count::{Cpus, Target};
+
+use crate::failure::Usage;
+use crate::flags::{EventFlags, OutputFlags, RunFlags, TargetFlags};
+use crate::output::print_once;
+use crate::session::Session;
+
+const EXAMPLES: &str = "\
+Examples:
+  ctxperf vm -d 10                       every VM, for ten seconds
+  ctxperf vm -p 1234 --by vcpu,reason    why each vCPU of one VM exits
+  ctxperf vm -e cycles,instructions      counters in the guest and in the host, apart
+  ctxperf vm --nested -I 1s              switches between the levels of nested guests";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+#[command(mut_arg("cpus", |flag| flag.hide(true)), mut_arg("cgroups", |flag| flag.hide(true)))]
+pub struct Vm {
+    /// Split each VM's row
+    #[arg(long, value_name = "KEYS", value_delimiter = ',')]
+    by: Vec<Key>,
+
+    /// Also show the switches between a guest and its own guests
+    #[arg(long)]
+    nested: bool,
+
+    #[command(flatten)]
+    events: EventFlags,
+
+    #[command(flatten)]
+    target: TargetFlags,
+
+    #[command(flatten, next_help_heading = None)]
+    run: RunFlags,
+
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Key {
+    /// Each vCPU
+    Vcpu,
+    /// Why the guest exited
+    Reason,
+    /// The CPU that it ran on, or last did
+    Cpu,
+}
+
+impl Vm {
+    pub fn run(self) -> Result<ExitCode> {
+        let host = self.events.host()?;
+        let target = self.target.target(&host, self.events.cpus(&host)?)?;
+        if matches!(target, Some(Target::Cgroups(..) | Target::Cpus(Cpus::Only(_)))) {
+            bail!(Usage::new(
+                "a vCPU is followed wherever it runs; pick VMs with -p, and use --by cpu"
+            ));
+        }
+        if self.nested && !cfg!(target_arch = "x86_64") {
+            bail!(Usage::new("--nested knows only x86's tracepoints; leave it out"));
+        }
+        let events = self.events.resolve(&host)?;
+        if self.events.dry_run {
+            print_once(&self.output, &events.dry_run(Some(&host.online_cpus()?)))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let session = Session::open(&self.output, &self.run)?.until_exit_of(self.target.tasks());
+        session.run(|command| {
+            let target = target.or(command.map(Target::Command)).unwrap_or(Target::Cpus(Cpus::All));
+            let title = match &target {
+                Target::Command(_) => format!("VMs of {}", self.run.command_text()),
+                Target::Cpus(_) => "VMs".to_owned(),
+                target => format!("vCPUs of {target}"),
+            };
+            let options = VmOptions {
+                target,
+                title,
+                by_vcpu: self.by.contains(&Key::Vcpu),
+                by_reason: self.by.contains(&Key::Reason),
+                by_cpu: self.by.contains(&Key::Cpu),
+                nested: self.nested,
+            };
+            Ok(VmMeasurement::start(&host, events, options)?)
+        })
+    }
+}
