@@ -80,7 +80,10 @@ impl VmMeasurement {
             probes.for_each_vcpu_detail(|key, raw| {
                 let known =
                     keys.get(&key.thread).and_then(|&first| self.vcpus.get(&(key.thread, first)));
-                let earlier = known.and_then(|it| it.sums.get(&sums::detail(key.cpu, key.reason)));
+                // The place with neither has no histogram but that of the unsplit sums.
+                let detail =
+                    Some(sums::detail(key.cpu, key.reason)).filter(|it| *it != (None, None));
+                let earlier = known.zip(detail).and_then(|(it, detail)| it.sums.get(&detail));
                 details.entry(key.thread).or_default().push((key, Sums::of(raw, earlier)));
             })?;
         }
