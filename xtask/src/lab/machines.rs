@@ -132,7 +132,8 @@ const S390X: Machine = Machine {
         qemu_package: "qemu-system-s390x",
         qemu_program: "qemu-system-s390x",
     },
-    qemu_flags: "-accel tcg -M s390-ccw-virtio -cpu max -smp 2",
+    // As on x86_64. Here the sign is a tracepoint that stays silent after it was patched in.
+    qemu_flags: "-accel tcg,thread=single -M s390-ccw-virtio -cpu max -smp 2",
     console: "ttysclp0",
     modules: &[],
     provides: &[],

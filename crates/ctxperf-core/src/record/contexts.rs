@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use ctxperf_data::context_log::{self, Change, TASK, UNKNOWN};
 use ctxperf_data::record::{SampleStart, field};
-use ctxperf_kernel::bpf::abi::{self, Actor};
+use ctxperf_kernel::bpf::abi::{self, Actor, Tally};
 use ctxperf_kernel::bpf::{Hook, KernelBtf, NameTable};
 use ctxperf_kernel::perf_event::PerfEvent;
 
@@ -121,13 +121,30 @@ impl Contexts {
         }
     }
 
-    pub(super) fn note(&self) -> Result<Option<Note>, StackError> {
-        let skipped = self.stack.probes().skipped_hooks()?;
-        let message = format!(
-            "{skipped} hooks were skipped because they interrupted themselves; as many changes of \
-             context may be logged late"
-        );
-        Ok((skipped > 0).then(|| Note::new("missed_hooks", message)))
+    /// What went wrong with the hooks.
+    pub(super) fn notes(&mut self) -> Result<Vec<Note>, StackError> {
+        let views: Vec<_> = self.stack.cpus().iter().map(|cpu| self.stack.view(cpu)).collect();
+        let tally = |what: Tally| views.iter().map(|it| it.cpu.tallies[what as usize]).sum::<u64>();
+        let counted = [
+            (
+                "unmatched_entry",
+                tally(Tally::UnmatchedEntry),
+                "runs had no exit, so samples after them may be placed inside them",
+            ),
+            (
+                "unmatched_exit",
+                tally(Tally::UnmatchedExit),
+                "runs had no entry, so their samples are placed in what they interrupted",
+            ),
+            (
+                "missed_hooks",
+                self.stack.probes().skipped_hooks()?,
+                "hooks were skipped because they interrupted themselves; as many changes of \
+                 context may be logged late",
+            ),
+        ];
+        let counted = counted.into_iter().filter(|&(_, count, _)| count > 0);
+        Ok(counted.map(|(code, count, what)| Note::new(code, format!("{count} {what}"))).collect())
     }
 }
 

@@ -204,7 +204,8 @@ impl Recorder {
             self.sources.notes(&self.plan),
         ]
         .concat();
-        notes.extend(self.contexts.as_ref().map(Contexts::note).transpose()?.flatten());
+        notes
+            .extend(self.contexts.as_mut().map(Contexts::notes).transpose()?.into_iter().flatten());
         let Drained { channels, outcomes, build_ids } = self.pipeline.drain(&mut waiter)?;
         let was_held_up = outcomes.iter().any(|outcome| outcome.was_held_up);
         let seen: Vec<_> = outcomes.into_iter().flat_map(|outcome| outcome.seen).collect();
