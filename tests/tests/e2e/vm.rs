@@ -86,15 +86,24 @@ fn each_vcpu_of_two_vms_keeps_its_totals_from_cpu_to_cpu() {
         guest.finish().exited(0);
     }
     let report = vm.finish().report();
-    for (count, vcpu) in [(400, 0), (400, 1), (600, 0), (600, 1)] {
+    let mut unseen = 0;
+    for (count, vcpu) in [(400u64, 0), (400, 1), (600, 0), (600, 1)] {
         let on = |cpu| {
             let is_it = |row: &&Value| {
                 row["name"] == format!("vm{count}") && row["vcpu"] == vcpu && row["cpu"] == cpu
             };
             sum(rows(&report).iter().filter(is_it), "user_exits")
         };
-        assert_eq!([on(0), on(1)], [count / 2 + 1, count / 2], "{report}");
+        for (seen, made) in [(on(0), count / 2 + 1), (on(1), count / 2)] {
+            unseen += made.checked_sub(seen).unwrap_or_else(|| panic!("too many in {report}"));
+        }
     }
+    // A preemptible kernel skips a hook now and then, and the note says how often.
+    let notes = report["notes"].as_array().unwrap().iter();
+    let missed = notes.filter(|note| note["code"] == "missed_hooks").map(|note| {
+        note["message"].as_str().unwrap().split(' ').next().unwrap().parse::<u64>().unwrap()
+    });
+    assert!(unseen <= missed.sum(), "{unseen} in {report}");
 }
 
 #[test]
