@@ -13,7 +13,14 @@ const NOBODY: u32 = 65534;
 /// A call of `ctxperf`, given its first arguments with spaces between them.
 pub fn ctxperf(arguments: &str) -> Call {
     let arguments = arguments.split_whitespace().map(Into::into).collect();
-    Call { arguments, environment: Vec::new(), unprivileged: false }
+    Call { arguments, environment: Vec::new(), unprivileged: false, launcher: None }
+}
+
+/// Any program, started as by [`Call::through`].
+pub fn launched(launcher: &str, program: &str) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!(r#"{launcher} "$@""#), "sh", program]);
+    shell
 }
 
 /// A call that has not been made yet.
@@ -23,6 +30,7 @@ pub struct Call {
     arguments: Vec<OsString>,
     environment: Vec<(&'static str, OsString)>,
     unprivileged: bool,
+    launcher: Option<String>,
 }
 
 impl Call {
@@ -50,6 +58,11 @@ impl Call {
         Self { unprivileged: rustix::process::geteuid().is_root(), ..self }
     }
 
+    /// Has a shell run `launcher` with the call as its last words, as after `ulimit -n 9; exec`.
+    pub fn through(self, launcher: &str) -> Self {
+        Self { launcher: Some(launcher.to_owned()), ..self }
+    }
+
     /// Runs to the end, with nothing on stdin.
     pub fn run(self) -> Outcome {
         self.start().finish()
@@ -58,10 +71,13 @@ impl Call {
     /// Starts in the background.
     pub fn start(self) -> Running {
         if !self.unprivileged {
-            return Running::spawn(
-                Command::new(ctxperf_path()).args(self.arguments).envs(self.environment),
-            );
+            let mut command = match &self.launcher {
+                Some(launcher) => launched(launcher, &ctxperf_path()),
+                None => Command::new(ctxperf_path()),
+            };
+            return Running::spawn(command.args(self.arguments).envs(self.environment));
         }
+        assert!(self.launcher.is_none(), "a launcher must change the user itself");
         // The binaries may lie in a home directory that is closed to others. An open file is not.
         let open = |path: &str| File::open(path).expect("the binary is readable");
         let by_descriptor =

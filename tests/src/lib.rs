@@ -3,6 +3,7 @@
 //! The tests also run under busybox on other architectures, so they start no program but `ctxperf`
 //! and `ctxperf-workload` unless they declare the need. Everything here panics to fail a test.
 
+mod affinity;
 mod browser;
 mod call;
 mod cgroup;
@@ -18,17 +19,20 @@ mod recording;
 mod running;
 mod synthetic;
 mod sysctl;
+mod terminal;
 mod tmux;
 
+pub use affinity::run_on;
 pub use browser::Browser;
-pub use call::{Call, ctxperf};
+pub use call::{Call, ctxperf, launched};
 pub use cgroup::Cgroup;
 pub use edu::Edu;
 pub use hosts::{SavedHost, dry_runs, opens};
 pub use kernel_counts::KernelCounts;
 pub use lock::measure_alone;
 pub use needs::{
-    Need, cgroup_mount, corpus, cpu_count, forces_threads, newer_perf, prometheus_directory,
+    Need, cgroup_mount, corpus, cpu_count, forces_threads, is_linux_5, newer_perf,
+    prometheus_directory,
 };
 pub use outcome::{Outcome, note_codes, noted_count, number, rows};
 pub use programs::{ctxperf_path, example_path, workload, workload_path};
@@ -38,4 +42,5 @@ pub use running::Running;
 pub use rustix::process::Signal;
 pub use synthetic::Synthetic;
 pub use sysctl::Sysctl;
+pub use terminal::Terminal;
 pub use tmux::Tmux;

@@ -59,6 +59,10 @@ pub enum Need {
     Shell,
     /// `ip`, `ethtool`, `unshare` and `setpriv` on `PATH`.
     NetTools,
+    /// Root, and `unshare` on `PATH`; busybox's will do.
+    Unshare,
+    /// That, and leave to use `/dev/fuse`.
+    Fuse,
     /// `cc` and `objcopy` on `PATH`.
     Compiler,
     /// `chrt` on `PATH`, and leave to use it.
@@ -103,6 +107,8 @@ pub enum Need {
     TwoSockets,
     /// Other people's files, in `CTXPERF_CORPUS`.
     Corpus,
+    /// The time for a soak, in `CTXPERF_SOAK`.
+    Soak,
 }
 
 /// The directory that [`Need::Corpus`] stands for.
@@ -162,7 +168,9 @@ impl Need {
         let exists = |path: &str| Path::new(path).exists();
         let (met, why) = match self {
             Self::Root => (rustix::process::geteuid().is_root(), "it needs root"),
-            Self::Bpf | Self::Tracefs if Self::Root.why_unmet().is_some() => {
+            Self::Bpf | Self::Tracefs | Self::Unshare | Self::Fuse
+                if Self::Root.why_unmet().is_some() =>
+            {
                 (false, "it needs root")
             }
             Self::Bpf => (exists("/sys/kernel/btf/vmlinux"), "the kernel has no BTF"),
@@ -207,6 +215,11 @@ impl Need {
                     .iter()
                     .all(|name| crate::programs::on_path(name).is_some()),
                 "iproute2, ethtool or util-linux is not installed",
+            ),
+            Self::Unshare => (crate::programs::on_path("unshare").is_some(), "there is no unshare"),
+            Self::Fuse => (
+                Self::Unshare.why_unmet().is_none() && fs::File::open("/dev/fuse").is_ok(),
+                "there is no unshare, or no /dev/fuse",
             ),
             Self::Compiler => (
                 ["cc", "objcopy"].iter().all(|it| crate::programs::on_path(it).is_some()),
@@ -269,6 +282,7 @@ impl Need {
                 ((0..cpu_count()).any(|cpu| socket_of(cpu) != socket_of(0)), "there is one socket")
             }
             Self::Corpus => (corpus().is_dir(), "CTXPERF_CORPUS names no directory"),
+            Self::Soak => (env::var_os("CTXPERF_SOAK").is_some(), "CTXPERF_SOAK names no duration"),
         };
         (!met).then_some(why)
     }
@@ -293,6 +307,11 @@ fn traces_ipi_senders() -> bool {
     let btf = || fs::read("/sys/kernel/btf/vmlinux").unwrap_or_default();
     cfg!(target_arch = "aarch64")
         || (cfg!(target_arch = "x86_64") && btf().windows(TYPE.len()).any(|name| name == TYPE))
+}
+
+/// Whether the kernel is older than 6.0.
+pub fn is_linux_5() -> bool {
+    rustix::system::uname().release().to_bytes().starts_with(b"5.")
 }
 
 /// Whether the kernel runs devices' handlers in threads, whatever their drivers ask.

@@ -1,6 +1,6 @@
 //! A process in the background, which a test follows by its output and never by sleeping.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -50,15 +50,25 @@ impl Running {
         self.child.id()
     }
 
+    /// Whether it has exited, which leaves its output to be collected.
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().expect("the process is our child").is_some()
+    }
+
     /// Waits for the next line on stdout.
     pub fn next_line(&mut self) -> String {
+        self.next_line_or_end().unwrap_or_else(|end| panic!("the output ended early: {end}"))
+    }
+
+    /// Waits for the next line on stdout, or if none comes, for the end of the process.
+    pub fn next_line_or_end(&mut self) -> Result<String, Outcome> {
         let mut line = String::new();
         let stdout = self.stdout.as_mut().expect("stdout is open");
         if stdout.read_line(&mut line).expect("stdout is UTF-8") == 0 {
-            panic!("the output ended early: {}", self.collect());
+            return Err(self.collect());
         }
         self.stdout_so_far += &line;
-        line.trim_end().to_owned()
+        Ok(line.trim_end().to_owned())
     }
 
     /// Waits for the next JSON report on stdout, as `-I` prints them.
@@ -98,16 +108,25 @@ impl Running {
         stdin.write_all(format!("{line}\n").as_bytes()).expect("the workload reads its stdin");
     }
 
-    /// Stops this process alone, and returns once all its threads have stopped.
+    /// Stops this process alone, and returns once all its threads have left their CPUs.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
         let process = WaitId::Pid(Pid::from_child(&self.child));
         waitid(process, WaitIdOptions::STOPPED).expect("the process is our child");
+        // A thread is reported as stopped while it still runs. Reading this file waits for it.
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).expect("it has threads");
+        threads.flatten().for_each(|thread| drop(fs::read(thread.path().join("syscall"))));
     }
 
     /// Stops reading, as `head` does.
     pub fn close_stdout(&mut self) {
         self.stdout = None;
+    }
+
+    /// Has any ordinary task that wakes take the CPU from its main thread.
+    pub fn make_nicest(&self) {
+        let pid = Pid::from_raw(self.pid().cast_signed());
+        rustix::process::setpriority_process(pid, 19).expect("anyone may lower a priority");
     }
 
     /// Sends a signal to this process alone.

@@ -16,7 +16,7 @@ pub fn run_all() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     shellcheck()?;
     run(&mut install::package())?;
-    run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
+    run(&mut cargo("clippy --locked --workspace --all-targets --all-features -- -D warnings"))?;
     run(&mut cargo("test --locked --workspace --lib --bins"))?;
     run(&mut cargo("test --locked --workspace --doc"))?;
     let mut end_to_end = cargo("test --locked --workspace --test *");

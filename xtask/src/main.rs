@@ -7,6 +7,8 @@ mod install;
 mod lab;
 mod linkage;
 mod process;
+#[cfg(test)]
+mod promised_names;
 
 use std::process::ExitCode;
 

@@ -11,7 +11,7 @@ pub struct PrecisionPlan {
     pub level: u8,
     /// Such as `PDist`, or `none`.
     pub mechanism: String,
-    /// Such as `fixed0 or gp0`; empty if any would do.
+    /// Such as `fixed0,gp0`; empty if any would do.
     pub counters: String,
 }
 

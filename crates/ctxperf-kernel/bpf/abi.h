@@ -12,7 +12,10 @@ enum {
 	STALL_PARTS = 8,
 	DEFERRED_WORK_GAPS = 10,
 	COMMAND_LINE_BYTES = 2048,
+	// A task's own cgroup, and those above it, in which the target is looked for.
+	MAX_CGROUP_DEPTH = 32,
 	SLOTS_PER_STOCKING = 128,
+	SLOTS_PER_COPYING = 32,
 	MAX_VPMU_STATES = 32768,
 	ARM_CYCLE_COUNTER = 31,
 	NO_COUNTER = 0xff,
@@ -89,6 +92,7 @@ enum tally {
 	TALLY_UNCERTAIN_NS,
 	TALLY_STALE_TIMES,
 	TALLY_STOOD_IN,
+	TALLY_CGROUP_TOO_DEEP,
 	TALLIES,
 };
 
@@ -100,7 +104,9 @@ enum tally {
 #define NO_REASON 0xffffffffffffffffull
 
 struct config {
-	u32 counters;
+	u16 counters;
+	// How many words of a reading are theirs. The last one's times are left out if it needs none.
+	u16 counter_words;
 	// A bit for each counter that never has to take turns, and so needs no times.
 	u32 always_running;
 	u8 by_context;
@@ -193,6 +199,13 @@ struct slot {
 	struct reading own;
 	u64 charges_begun;
 	u32 histogram[HISTOGRAM_BUCKETS];
+};
+
+// User space gives the key, and `copy_slots` the rest.
+struct slot_copy {
+	struct key key;
+	u64 is_found;
+	struct slot slot;
 };
 
 struct frame {

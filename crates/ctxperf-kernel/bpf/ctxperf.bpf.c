@@ -7,6 +7,7 @@
 #include "guest_tenant.bpf.c"
 #include "hardirq.bpf.c"
 #include "sender.bpf.c"
+#include "slot_copy.bpf.c"
 #include "softirq.bpf.c"
 #include "task.bpf.c"
 #ifndef PLAIN

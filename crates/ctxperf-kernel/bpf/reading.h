@@ -38,10 +38,10 @@ static __always_inline void read_counters(struct stack *stack, struct reading *i
 		read_each_counter(stack, into);
 }
 
-// A reading is a row of words, of which the clock and each counter's three are in use.
+// A reading is a row of words, of which only the first few are in use.
 #define WORD(reading, i) (((u64 *)(reading))[i])
 #define for_each_word(i) \
-	_Pragma("nounroll") for (u64 i = 0, words = 1 + 3 * settings.counters; i < words; i++)
+	_Pragma("nounroll") for (u64 i = 0, words = 1 + settings.counter_words; i < words; i++)
 
 static __always_inline void reading_add(struct reading *sum, const struct reading *more)
 {

@@ -2,6 +2,7 @@
 // The sending side of IPIs.
 #include "cause.h"
 
+// No kernel can be built for more CPUs.
 enum { MAX_MASK_WORDS = 8192 / 64 };
 
 // A sender need not be on a measured CPU. There, no frame is open and its task is named.

@@ -66,10 +66,15 @@ static __always_inline u64 bucket_of(u64 ns)
 {
 	u64 halvings = 0;
 
-	if (ns >> 34)
-		return HISTOGRAM_BUCKETS - 1;
+	// Few runs take half a millisecond, so this step is cheaper as a branch.
+	if (ns >> 19) {
+		if (ns >> 34)
+			return HISTOGRAM_BUCKETS - 1;
+		ns >>= 16;
+		halvings = 16;
+	}
 #pragma unroll
-	for (u64 step = 16; step; step /= 2) {
+	for (u64 step = 8; step; step /= 2) {
 		// Negative if `ns` has four bits left after the step. Hidden from the compiler, which
 		// would turn the mask into a branch that mispredicts.
 		s64 margin = (8ull << step) - 1 - ns;

@@ -4,7 +4,7 @@
 
 #include "run.h"
 
-enum { PID_LIMIT = 1 << 22, MAX_CGROUP_DEPTH = 32 };
+enum { PID_LIMIT = 1 << 22 };
 
 // A bit for each possible id, so that no number of children can fill it.
 struct {
@@ -47,6 +47,7 @@ static __always_inline void set_target(u32 id, bool wanted)
 static __always_inline bool in_target_cgroup(struct task_struct *task)
 {
 	struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
+	struct cpu *cpu;
 
 #pragma nounroll
 	for (int depth = 0; cgroup && depth < MAX_CGROUP_DEPTH; depth++) {
@@ -54,6 +55,9 @@ static __always_inline bool in_target_cgroup(struct task_struct *task)
 			return true;
 		cgroup = BPF_CORE_READ(cgroup, self.parent, cgroup);
 	}
+	cpu = cgroup ? cpu_at(bpf_get_smp_processor_id()) : NULL;
+	if (cpu)
+		tally(cpu, TALLY_CGROUP_TOO_DEEP);
 	return false;
 }
 

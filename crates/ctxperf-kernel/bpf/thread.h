@@ -71,6 +71,12 @@ static __always_inline void enter_thread(struct cpu *cpu, struct irqaction *acti
 }
 
 // A thread waits for its next interrupt interruptibly; any other sleep is inside its handler.
+// The run of one that has ended would never be taken up again.
+static __always_inline bool ends_run(u64 state)
+{
+	return state == STATE_INTERRUPTIBLE || state == STATE_DEAD;
+}
+
 static __always_inline void leave_thread(struct cpu *cpu, struct task_struct *task, bool preempted)
 {
 	struct frame *frame = top_frame(cpu, LEVEL_TASK);
@@ -88,7 +94,7 @@ static __always_inline void leave_thread(struct cpu *cpu, struct task_struct *ta
 	// Its victim may have found another CPU meanwhile, at a time that nothing tells.
 	if (settings.stall_ns)
 		identify_victim(cpu, &frame->victim);
-	if (!preempted && state_of(task) == STATE_INTERRUPTIBLE)
+	if (!preempted && ends_run(state_of(task)))
 		close_frame(cpu, LEVEL_TASK, frame, RUN_ENDS);
 	else
 		put_aside(cpu, LEVEL_TASK, frame, frame->cookie);

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // Where vCPUs and their sums are kept.
 //
-// They are in arrays that user space maps, and hashes only find their slots. While any task is
-// preempted inside a system call on a map, the kernel skips every hook that reads a formatted
-// record on that CPU, so ctxperf makes no such call while it follows vCPUs.
+// They are in arrays that user space maps, and hashes only find their slots. `slot_copy.bpf.c` says
+// why a system call must not read them.
 #pragma once
 
 #include "tenant.h"

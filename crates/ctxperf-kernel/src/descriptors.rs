@@ -1,5 +1,8 @@
 //! Room for the many descriptors that counters take.
 
+use std::fs;
+
+use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Left free for the files that are read and written while counters are open.
@@ -20,14 +23,29 @@ pub struct TooFewDescriptors {
 
 /// Raises the soft `RLIMIT_NOFILE`, if need be, so that `more` descriptors can be opened.
 pub fn reserve(more: usize) -> Result<(), TooFewDescriptors> {
-    let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
-    let needed = (open.saturating_add(more) as u64).saturating_add(SPARE);
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    if current.is_none_or(|soft| soft >= needed) {
+    let Some(soft) = current else { return Ok(()) };
+    let needed_beside = |open: u64| open.saturating_add(more as u64).saturating_add(SPARE);
+    // Counting them for each CPU that gets counters would take quadratic time.
+    if table_size().is_some_and(|size| needed_beside(size) <= soft) {
+        return Ok(());
+    }
+    let needed = needed_beside(match fs::read_dir("/proc/self/fd") {
+        Ok(open) => open.count() as u64,
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::MFILE) => soft,
+        Err(_) => 0,
+    });
+    if needed <= soft {
         return Ok(());
     }
     // All the way, so that descriptors which nobody reserved find room too.
     let current = maximum.max(Some(needed));
     setrlimit(Resource::Nofile, Rlimit { current, maximum })
         .map_err(|_| TooFewDescriptors { needed, limit: maximum.unwrap_or(u64::MAX) })
+}
+
+/// The size of the kernel's table of our descriptors, which is at least their number.
+fn table_size() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    status.lines().find_map(|line| line.strip_prefix("FDSize:")?.trim().parse().ok())
 }

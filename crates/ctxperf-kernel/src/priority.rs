@@ -45,6 +45,26 @@ pub fn ask_for_short_slices() {
     }
 }
 
+/// Does brief `work` without losing the CPU to an ordinary task, where that is allowed.
+pub(crate) fn ahead_of_ordinary_tasks<T>(work: impl FnOnce() -> T) -> T {
+    let usual = policy();
+    // Without privileges, a thread can set this flag and never clear it.
+    let (class, flag) = (usual & !libc::SCHED_RESET_ON_FORK, usual & libc::SCHED_RESET_ON_FORK);
+    let is_ordinary = [libc::SCHED_OTHER, libc::SCHED_BATCH].contains(&class);
+    let has_risen = is_ordinary && set_policy(libc::SCHED_FIFO | flag, 1);
+    let result = work();
+    if has_risen {
+        set_policy(usual, 0);
+    }
+    result
+}
+
+/// Unlike [`set`], this keeps the thread's nice value.
+fn set_policy(policy: libc::c_int, priority: libc::c_int) -> bool {
+    // SAFETY: the kernel's `struct sched_param` is one int.
+    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority) == 0 }
+}
+
 fn policy() -> libc::c_int {
     // SAFETY: the call takes no pointer.
     unsafe { libc::sched_getscheduler(0) }
@@ -54,4 +74,23 @@ fn set(attr: SchedAttr) -> bool {
     let attr = SchedAttr { size: size_of::<SchedAttr>() as u32, ..attr };
     // SAFETY: `attr` has the kernel's layout, and states its own size.
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) == 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::process::{getpriority_process, setpriority_process};
+
+    use super::*;
+
+    #[test]
+    fn brief_work_rises_if_it_may_and_leaves_the_priority_as_it_was() {
+        let may_rise = std::thread::spawn(become_real_time).join().unwrap();
+        let check = move || {
+            setpriority_process(None, 19).unwrap();
+            let before = policy();
+            assert_eq!(ahead_of_ordinary_tasks(is_real_time), may_rise);
+            assert_eq!((policy(), getpriority_process(None)), (before, Ok(19)));
+        };
+        std::thread::spawn(check).join().unwrap();
+    }
 }

@@ -126,7 +126,7 @@ impl Drop for FirstInterruptIgnored {
     }
 }
 
-/// Makes a write past `ulimit -f` fail, where it would end the process. Later children inherit that.
+/// Makes a write past `ulimit -f` fail, where it would end the process.
 pub fn survive_file_size_limit() {
     set_ignored(libc::SIGXFSZ, true);
 }

@@ -1,5 +1,6 @@
 //! What this process inherited, kept so that a command runs as it would have without us.
 
+use std::ffi::c_int;
 use std::ptr;
 use std::sync::OnceLock;
 
@@ -15,7 +16,8 @@ pub fn remember() {
 
 pub(crate) struct StartingState {
     blocked_signals: libc::sigset_t,
-    ignores_children: bool,
+    /// Each signal whose action we may change, and whether it was ignored.
+    actions: [(c_int, bool); 2],
     affinity: Option<Affinity>,
     limits: [(Resource, Rlimit); 2],
 }
@@ -29,7 +31,7 @@ impl StartingState {
             unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut blocked_signals) };
             Self {
                 blocked_signals,
-                ignores_children: signals::is_ignored(libc::SIGCHLD),
+                actions: [libc::SIGCHLD, libc::SIGXFSZ].map(|it| (it, signals::is_ignored(it))),
                 affinity: Affinity::of(THIS_THREAD).ok(),
                 limits: [Resource::Nofile, Resource::Memlock].map(|it| (it, getrlimit(it))),
             }
@@ -51,7 +53,9 @@ impl StartingState {
             }
             // Rust's runtime ignores SIGPIPE before `main`, so the default is the best we know.
             signals::set_ignored(libc::SIGPIPE, false);
-            signals::set_ignored(libc::SIGCHLD, self.ignores_children);
+            for (signal, was_ignored) in self.actions {
+                signals::set_ignored(signal, was_ignored);
+            }
             // SAFETY: the set is initialised, and the old mask may be null.
             unsafe { libc::sigprocmask(libc::SIG_SETMASK, &self.blocked_signals, ptr::null_mut()) };
         }

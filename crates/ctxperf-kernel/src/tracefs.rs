@@ -47,7 +47,7 @@ impl Tracefs {
     }
 
     /// The tree whose `events` directory is in `root`.
-    pub fn at(root: &Path) -> io::Result<Self> {
+    fn at(root: &Path) -> io::Result<Self> {
         Self::within(rustix::fs::open(root, DIRECTORY | OFlags::PATH, Mode::empty())?)
     }
 

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
@@ -14,6 +15,7 @@ use ctxperf_core::event::EventError;
 use ctxperf_core::export::printable;
 use ctxperf_core::record::RecordError;
 use ctxperf_core::skid::SkidError;
+use rustix::io::Errno;
 
 const FAILED: u8 = 1;
 const WRONG_CALL: u8 = 2;
@@ -67,13 +69,35 @@ pub fn say(message: impl Display) {
 
 /// Reports a failed command.
 pub fn report(error: &anyhow::Error) -> ExitCode {
-    say(format_args!("{error:#}"));
+    say(blame_surroundings(format!("{error:#}")));
     ExitCode::from(match error.downcast_ref::<CannotRun>() {
         Some(CannotRun { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => NOT_FOUND,
         Some(_) => NOT_EXECUTABLE,
         None if is_wrong_call(error) => WRONG_CALL,
         None => FAILED,
     })
+}
+
+/// Gives the true cure for faults that can strike any step, which then takes them for its own.
+///
+/// It goes by the text, since libbpf's errors keep nothing else.
+fn blame_surroundings(message: String) -> String {
+    let no_descriptor = io::Error::from(Errno::MFILE).to_string();
+    let is_about_sys = [" /sys/", "(/sys/"].iter().any(|path| message.contains(path));
+    if let Some((step, _)) = message.split_once(&no_descriptor) {
+        format!("{step}out of file descriptors; raise the limit with `ulimit -n`")
+    } else if is_about_sys && !Path::new("/sys/devices").exists() {
+        "/sys is not mounted; mount sysfs there, which may be read-only".to_owned()
+    } else if message.contains("no permission") && is_in_user_namespace() {
+        format!("{message}; root and capabilities count only in the host's user namespace")
+    } else {
+        message
+    }
+}
+
+fn is_in_user_namespace() -> bool {
+    let maps_every_user = |map: &str| map.split_whitespace().eq(["0", "0", "4294967295"]);
+    std::fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !maps_every_user(&map))
 }
 
 fn is_wrong_call(error: &anyhow::Error) -> bool {

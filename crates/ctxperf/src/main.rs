@@ -3,6 +3,8 @@
 mod commands;
 mod failure;
 mod fields;
+#[cfg(test)]
+mod flag_tests;
 mod flags;
 #[cfg(test)]
 mod help_tests;
@@ -33,6 +35,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     ctxperf_kernel::starting_state::remember();
+    session::meet_limits();
     match Cli::try_parse() {
         Ok(cli) => cli.command.run().unwrap_or_else(|error| failure::report(&error)),
         Err(error) => failure::report_call(&error),

@@ -51,7 +51,7 @@ fn bash_completes_a_flag() {
 fn a_directory_that_cannot_be_made_is_named() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let output = generate(file.path());
-    let expected = format!("ctxperf: cannot write {}/", file.path().display());
+    let expected = format!("ctxperf: cannot write to {}/", file.path().display());
     assert_eq!(output.status.code(), Some(1));
     assert!(output.stderr.starts_with(expected.as_bytes()), "{output:?}");
 }

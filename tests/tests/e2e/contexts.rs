@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::time::SystemTime;
 
 use ctxperf_tests::{
-    Call, Running, Signal, cgroup_mount, ctxperf, ctxperf_path, measure_alone, needs, note_codes,
-    number, rows, workload,
+    Call, Cgroup, Running, Signal, cgroup_mount, ctxperf, ctxperf_path, measure_alone, needs,
+    note_codes, number, rows, workload,
 };
 use serde_json::Value;
 
 const GETPPID: &str = "syscalls:sys_enter_getppid";
-const LOADS: [&str; 3] =
-    ["sleep 800ms", "spin 800ms --cpu 0", "udp 1000000000 --for 800ms --cpu 0"];
+const LOADS: [&str; 3] = ["sleep 1min", "spin 1min --cpu 0", "udp 1000000000 --for 1min --cpu 0"];
 const RECEIVED: &str = "net:netif_receive_skb";
 
 #[track_caller]
@@ -27,29 +27,37 @@ fn event(report: &Value, name: &str, event: &str) -> u64 {
 }
 
 /// A report from a run in which the kernel skipped no hook, which some do for some tasks.
-fn undisturbed(measure: impl Fn() -> Value) -> Value {
+pub fn undisturbed(measure: impl Fn() -> Value) -> Value {
     let mut reports = (0..30).map(|_| measure());
     reports
         .find(|report| !note_codes(report).contains(&"unseen_switches"))
         .expect("the kernel skips hooks in every run")
 }
 
-fn assert_every_interval_balances(flags: &str, load: &str, amount: fn(&Value) -> u64) {
-    let outcome =
-        ctxperf(&format!("stat --json -a --by cpu,context -I 100ms {flags}")).workload(load).run();
-    let reports = outcome.exited(0).reports();
-    assert!(reports.len() >= 4, "{outcome}");
-    // The last one is what remains after the last whole interval.
-    for report in &reports[..reports.len() - 1] {
-        let mut per_cpu: BTreeMap<u64, u64> = BTreeMap::new();
-        for row in rows(report) {
-            *per_cpu.entry(number(row, "cpu")).or_default() += amount(row);
-        }
-        let elapsed = number(report, "elapsed_ns");
-        assert_eq!(rows(report).len(), per_cpu.len() * 4);
-        for sum in per_cpu.into_values() {
-            assert!(sum.abs_diff(elapsed) * 100 <= elapsed, "{sum} in {report}");
-        }
+/// The first four intervals under a load, from a run in which each edge was read at one instant.
+fn intervals(flags: &str, load: &str) -> [Value; 4] {
+    let call = format!("stat --json -a --by cpu,context -I 100ms -o - {flags}");
+    let mut runs = (0..10).map(|_| {
+        let mut running = ctxperf(&call).workload(load).start();
+        let reports = [(); 4].map(|()| running.next_report());
+        running.stop(Signal::TERM);
+        reports
+    });
+    // A hypervisor can take a CPU away between two readings.
+    let is_skewed = |report: &Value| note_codes(report).contains(&"skewed_readings");
+    runs.find(|reports| !reports.iter().any(is_skewed)).expect("some run has no skewed readings")
+}
+
+#[track_caller]
+fn assert_each_cpu_balances(report: &Value, amount: fn(&Value) -> u64) {
+    let mut per_cpu: BTreeMap<u64, u64> = BTreeMap::new();
+    for row in rows(report) {
+        *per_cpu.entry(number(row, "cpu")).or_default() += amount(row);
+    }
+    let elapsed = number(report, "elapsed_ns");
+    assert_eq!(rows(report).len(), per_cpu.len() * 4);
+    for sum in per_cpu.into_values() {
+        assert!(sum.abs_diff(elapsed) * 100 <= elapsed, "{sum} in {report}");
     }
 }
 
@@ -57,10 +65,8 @@ fn assert_every_interval_balances(flags: &str, load: &str, amount: fn(&Value) ->
 fn contexts_add_up_in_every_interval_on_idle_and_busy_cpus() {
     needs!(Bpf);
     let _alone = measure_alone();
-    for (flags, load) in
-        LOADS.map(|load| ("", load)).into_iter().chain([("-e cpu-clock", LOADS[2])])
-    {
-        assert_every_interval_balances(flags, load, |row| number(row, "time_ns"));
+    for report in LOADS.iter().flat_map(|load| intervals("", load)) {
+        assert_each_cpu_balances(&report, |row| number(row, "time_ns"));
     }
 }
 
@@ -69,10 +75,9 @@ fn contexts_add_up_in_every_interval_on_idle_and_busy_cpus() {
 fn counters_add_up_in_every_interval_too() {
     needs!(Bpf, NotEmulated);
     let _alone = measure_alone();
-    for load in LOADS {
-        assert_every_interval_balances("-e cpu-clock", load, |row| {
-            number(&row["events"], "cpu-clock")
-        });
+    for report in LOADS.iter().flat_map(|load| intervals("-e cpu-clock", load)) {
+        assert_each_cpu_balances(&report, |row| number(row, "time_ns"));
+        assert_each_cpu_balances(&report, |row| number(&row["events"], "cpu-clock"));
     }
 }
 
@@ -169,8 +174,9 @@ fn a_running_task_that_is_moved_into_a_cgroup_is_found_there() {
     let mut running = ctxperf("stat --json --by context -I 100ms -G").arg(&parent).start();
     let outside = running.next_report();
     fs::write(parent.join("child/cgroup.procs"), spinner.pid().to_string()).unwrap();
+    running.reports_past(SystemTime::now());
     let inside: u64 =
-        (0..3).map(|_| number(context(&running.next_report(), "task"), "time_ns")).sum();
+        (0..2).map(|_| number(context(&running.next_report(), "task"), "time_ns")).sum();
     running.stop(Signal::INT);
     spinner.stop(Signal::KILL);
     for directory in [parent.join("child"), parent] {
@@ -178,4 +184,34 @@ fn a_running_task_that_is_moved_into_a_cgroup_is_found_there() {
     }
     assert_eq!(context(&outside, "task")["time_ns"], 0, "{outside}");
     assert!(inside > 0);
+}
+
+#[test]
+fn a_task_31_cgroups_down_is_found_and_a_deeper_tree_is_noted_or_refused() {
+    needs!(Bpf, Cgroups);
+    let _alone = measure_alone();
+    // Innermost first, which is the order in which they can be removed.
+    let mut chain = vec![Cgroup::new()];
+    for _ in 0..31 {
+        chain.insert(0, chain[0].child("inner"));
+    }
+    let mut waiter = Running::spawn(&mut workload("syscalls 1000 --wait"));
+    waiter.await_ready();
+    chain[0].add(waiter.pid());
+    let call = || ctxperf("stat --json --by context -G").arg(chain[31].path());
+    let measuring = call().start_measuring();
+    waiter.finish().exited(0);
+    let report = measuring.finish().report();
+    assert!(number(context(&report, "task"), "time_ns") > 0, "{report}");
+    assert!(!note_codes(&report).contains(&"cgroup_too_deep"), "{report}");
+
+    let measuring = call().start_measuring();
+    let deeper = chain[0].child("inner");
+    let mut waiter = Running::spawn(&mut workload("sleep 1ms --wait"));
+    waiter.await_ready();
+    deeper.add(waiter.pid());
+    waiter.finish().exited(0);
+    let report = measuring.finish().report();
+    assert!(note_codes(&report).contains(&"cgroup_too_deep"), "{report}");
+    assert!(call().arg("-d1").run().refusal(2).contains("up to 31 levels down"));
 }

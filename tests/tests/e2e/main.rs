@@ -2,9 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
 
+mod compatibility;
 mod contexts;
 mod doctor;
 mod events;
+mod faults;
+mod generate;
 mod imc;
 mod irq;
 mod lab;
@@ -18,6 +21,7 @@ mod report;
 mod serve;
 mod session;
 mod skid;
+mod spellings;
 mod stat;
 mod stat_limits;
 mod stat_metrics;

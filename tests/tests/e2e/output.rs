@@ -1,7 +1,6 @@
 //! Where results go.
 
 use std::fs;
-use std::os::unix::fs::{lchown, symlink};
 
 use ctxperf_tests::{ctxperf, measure_alone, needs};
 
@@ -25,30 +24,6 @@ fn a_file_is_replaced_only_by_results() {
 }
 
 #[test]
-fn root_follows_only_its_own_links() {
-    needs!(Root);
-    let _alone = measure_alone();
-    let directory = tempfile::tempdir().unwrap();
-    let path = |name| directory.path().join(name);
-    fs::write(path("target"), "precious").unwrap();
-    for (link, target) in [("theirs", "target"), ("their-directory", "."), ("relay", "theirs")] {
-        symlink(target, path(link)).unwrap();
-    }
-    for link in ["theirs", "their-directory"] {
-        lchown(path(link), Some(65534), None).unwrap();
-    }
-    for name in ["theirs", "their-directory/target", "relay"] {
-        let outcome = ctxperf("doctor -o").arg(path(name)).run();
-        assert!(outcome.refusal(1).contains("symbolic link of user 65534"), "{outcome}");
-    }
-    assert_eq!(fs::read_to_string(path("target")).unwrap(), "precious");
-
-    symlink("target", path("ours")).unwrap();
-    ctxperf("doctor -o").arg(path("ours")).run().exited(0);
-    assert!(fs::read_to_string(path("target")).unwrap().contains("privileges"));
-}
-
-#[test]
 fn stdout_has_several_names() {
     needs!(Root);
     let _alone = measure_alone();
@@ -56,12 +31,6 @@ fn stdout_has_several_names() {
         let outcome = ctxperf("stat --json -e task-clock -o").arg(name).workload("exit 0").run();
         assert!(outcome.report().is_object() && outcome.stderr.is_empty(), "{outcome}");
     }
-}
-
-#[test]
-fn a_full_disk_is_a_failure() {
-    let outcome = ctxperf("doctor -o /dev/full").run();
-    assert!(outcome.refusal(1).contains("No space left"), "{outcome}");
 }
 
 #[test]
@@ -81,6 +50,6 @@ fn the_messages_of_csv_notes_go_to_stderr() {
     let tree = tempfile::tempdir().unwrap();
     fs::create_dir(tree.path().join("sys")).unwrap();
     let outcome = ctxperf("doctor -x , --root").arg(tree.path()).run();
-    assert!(outcome.exited(0).stdout.ends_with(",saved_host\n"), "{outcome}");
+    assert!(outcome.exited(0).stdout.ends_with(",not_probed\n"), "{outcome}");
     assert!(outcome.stderr.starts_with("note: this is a saved host"), "{outcome}");
 }

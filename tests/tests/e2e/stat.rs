@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::SystemTime;
 
 use ctxperf_tests::{
     Cgroup, Running, ctxperf, measure_alone, needs, note_codes, number, rows, workload,
@@ -197,4 +198,20 @@ fn no_mount_is_left_behind() {
     assert_eq!(mounts(), before);
     stat.finish().exited(0);
     assert_eq!(mounts(), before);
+}
+
+#[test]
+fn a_commands_row_has_its_name_and_never_ours() {
+    needs!(Root);
+    let _alone = measure_alone();
+    let mut running = ctxperf("stat --json --by thread -e cs -o - -I 50ms")
+        .workload("exit 0 --name mine --wait")
+        .start();
+    running.await_ready();
+    running.reports_past(SystemTime::now());
+    let last = running.finish().reports().pop().unwrap();
+    assert_eq!(rows(&last)[0]["comm"], "mine", "{last}");
+
+    let brief = ctxperf("stat --json --by thread -e cs").workload("exit 0").run().report();
+    assert_ne!(rows(&brief)[0]["comm"], "ctxperf", "{brief}");
 }

@@ -83,6 +83,17 @@ fn a_users_formula_is_worked_out_from_exact_counts() {
 }
 
 #[test]
+fn a_file_that_windows_saved_as_unicode_is_read() {
+    let host = SavedHost::with(&[]);
+    let text =
+        "\u{feff}[[metric]]\r\nname = 'a'\r\nunit = '\u{b5}s'\r\nformula = [{ value = '{cs}' }]";
+    let file = host.root().join("my.toml");
+    fs::write(&file, Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes))).unwrap();
+    let report = host.call("list -k metric --metrics-file").arg(file).run().report();
+    assert_eq!(rows(&report)[0]["unit"], "\u{b5}s");
+}
+
+#[test]
 fn list_has_the_metrics_that_a_machine_has_the_events_for() {
     let host = two_sockets(&[("power", "0,8")], &[("power/events/energy-pkg", "config=2")]);
     let report = host.report("list -k metric");
@@ -103,6 +114,7 @@ fn a_bad_file_or_name_is_refused_with_its_line_or_a_suggestion() {
         |formula: &str| format!("[[metric]]\nname = 'mine'\n[[metric.formula]]\n{formula}\n");
     for (text, status, cure) in [
         (metric("value = '{cs} * * 2'"), 1, "my.toml, line 4: expected a number"),
+        (metric("value\u{a0}= '{cs}'"), 1, "retype its no-break spaces"),
         (metric("vaule = '{cs}'"), 1, "line 4: unknown field `vaule`"),
         (metric("value = '{cs,faults}'"), 2, "one event in each"),
         (metric("value = '{page-fualts}'"), 1, "did you mean `page-faults`"),

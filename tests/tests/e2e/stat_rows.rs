@@ -111,6 +111,19 @@ fn calls_on_one_cpu_are_in_the_row_of_its_socket_node_and_core() {
 }
 
 #[test]
+fn calls_on_another_socket_are_in_its_row_alone() {
+    needs!(Lab, Tracefs, TwoSockets);
+    let _alone = measure_alone();
+    let last_cpu = ctxperf_tests::cpu_count() - 1;
+    let report = ctxperf(&format!("stat --json -a --by socket -e {CALLS}"))
+        .workload(&format!("syscalls 5000 --cpu {last_cpu}"))
+        .run()
+        .report();
+    let calls: Vec<_> = rows(&report).iter().map(|row| number(&row["events"], CALLS)).collect();
+    assert_eq!(calls, [0, 5000], "{report}");
+}
+
+#[test]
 fn each_thread_has_a_row_with_its_own_count() {
     needs!(Tracefs);
     let _alone = measure_alone();

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::reports::Recording;
 use super::rig::Rig;
 use super::targets::Tool;
-use super::{intervals, planning, serve, storm, top};
+use super::{floors, intervals, planning, serve, storm, top};
 
 const DATAGRAMS: &str = "udp 50000 --time";
 const SWITCHES: &str = "switch 60000";
@@ -74,8 +74,20 @@ impl Measure {
         matches!(self, Self::PerKernelExit | Self::PerVmmExit)
     }
 
+    /// What does the least that any tool must.
+    pub fn floors(self) -> &'static [Tool] {
+        match self {
+            Self::PerSoftirq => &[floors::EMPTY_SOFTIRQ_HOOKS, floors::SOFTIRQ_CLOCKS],
+            Self::PerSwitch => &[floors::EMPTY_SWITCH_HOOK],
+            Self::PerKernelExit => &[floors::COUNTING_EXITS],
+            Self::PerVmmExit => &[floors::COUNTING_RETURNS],
+            Self::ReportTime(_) => &[floors::READING],
+            _ => &[],
+        }
+    }
+
     /// The value with no tool attached, for a measure of what a tool adds.
-    pub fn floor(self, rig: &Rig) -> Result<Option<f64>> {
+    pub fn baseline(self, rig: &Rig) -> Result<Option<f64>> {
         match self {
             Self::PerSoftirq => rig.cost_of(DATAGRAMS).map(Some),
             Self::PerSwitch => rig.cost_of(SWITCHES).map(Some),

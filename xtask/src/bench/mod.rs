@@ -1,6 +1,7 @@
 //! The cost of ctxperf, as ratios to its peers in the same run.
 
 mod exits;
+mod floors;
 mod intervals;
 mod measure;
 mod planning;
@@ -94,22 +95,22 @@ impl Bench {
         let mut results: Results =
             tools.iter().map(|&tool| (tool, Ok(Sample::default()))).collect();
         let mut order: Vec<_> = results.iter_mut().collect();
-        let mut floors = Sample::default();
+        let mut baselines = Sample::default();
         for _ in 0..self.rounds {
             for (tool, result) in &mut order {
                 let Ok(sample) = result else { continue };
-                // A floor taken just before each tool shares the most conditions with it.
-                let floor = measure.floor(rig)?;
-                floors.extend(floor);
+                // A baseline taken just before each tool shares the most conditions with it.
+                let baseline = measure.baseline(rig)?;
+                baselines.extend(baseline);
                 match measure.take(rig, **tool) {
-                    Ok(value) => sample.extend([value - floor.unwrap_or(0.0)]),
+                    Ok(value) => sample.extend([value - baseline.unwrap_or(0.0)]),
                     Err(error) => **result = Err(error),
                 }
             }
             order.rotate_left(1);
         }
-        if floors.median().is_some() {
-            println!("  {:<46}{floors}", "(the workload alone)");
+        if baselines.median().is_some() {
+            println!("  {:<46}{baselines}", "(the workload alone)");
         }
         Ok(results)
     }
@@ -121,7 +122,8 @@ fn compare(targets: &[&Target], take: impl Fn(Measure, &[Tool]) -> Result<Result
         let measure = targets[0].measure;
         println!("\n{}", measure.title());
         let tools = targets.iter().flat_map(|target| [Some(target.ours), target.peer]).flatten();
-        let results = take(measure, &Vec::from_iter(tools.collect::<BTreeSet<_>>()))?;
+        let tools: BTreeSet<Tool> = tools.chain(measure.floors().iter().copied()).collect();
+        let results = take(measure, &Vec::from_iter(tools))?;
         for (tool, result) in &results {
             match result {
                 Ok(sample) => println!("  {:<46}{sample}", tool.name),

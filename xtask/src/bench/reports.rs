@@ -1,6 +1,7 @@
 //! Reading a recording that perf has made, beside perf.
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::floors;
 use super::measure::Measure;
 use super::rig::Rig;
 use super::targets::{Goal, Lifetime, Target, Tool};
@@ -118,9 +120,14 @@ impl Recording {
     }
 
     pub fn milliseconds(self, rig: &Rig, tool: Tool) -> Result<f64> {
-        let mut command = self.command(rig, tool)?;
+        let (mut command, mut file) = (self.command(rig, tool)?, fs::File::open(self.path(rig)?)?);
         let start = Instant::now();
-        rig.check(command.status()?)?;
+        if tool == floors::READING {
+            let mut buffer = vec![0; 128 << 10];
+            while file.read(&mut buffer)? > 0 {}
+        } else {
+            rig.check(command.status()?)?;
+        }
         Ok(start.elapsed().as_secs_f64() * 1e3)
     }
 

@@ -54,9 +54,9 @@ pub const TARGETS: [Target; 24] = [
     versus("switch-stat-time", Measure::PerSwitch, STAT_TIME, BPFTRACE_COUNTS, 1.0),
     versus("switch-stat-clock", Measure::PerSwitch, STAT_CLOCK, BPFTRACE_COUNTS, 1.0),
     versus("start", Measure::StartToExit, IRQ, BPFTRACE_TIMES, 0.25),
-    versus("memory", Measure::Memory, IRQ, BPFTRACE_TIMES, 0.25),
+    versus("irq-memory", Measure::Memory, IRQ, BPFTRACE_TIMES, 0.25),
     Target {
-        name: "memory-flat",
+        name: "irq-memory-growth",
         measure: Measure::MemoryGrowth,
         ours: IRQ_INTERVALS,
         peer: None,

@@ -23,7 +23,7 @@ pub struct TryInstall {
 pub fn package() -> Command {
     cargo(
         "package --quiet --locked --no-verify --allow-dirty --workspace \
-         --exclude ctxperf-tests --exclude lab-relay --exclude xtask",
+         --exclude ctxperf-fuzz --exclude ctxperf-tests --exclude lab-relay --exclude xtask",
     )
 }
 

@@ -59,6 +59,12 @@ impl Cache {
         })
     }
 
+    /// Installs these packages, and what any build needs, while no other lab uses apt.
+    pub fn install(&self, packages: &[String]) -> Result<()> {
+        let _lock = self.lock("apt")?;
+        run(fetch_script("build-tools").args(packages))
+    }
+
     fn fill_once(&self, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let _lock = self.lock(name)?;
         let finished = self.path(name);
@@ -77,7 +83,7 @@ impl Cache {
 }
 
 /// A call of the script, which leaves our stdout to the guest's command.
-pub fn fetch_script(part: &str) -> Command {
+fn fetch_script(part: &str) -> Command {
     let mut command = Command::new("scripts/fetch-lab-part");
     command.arg(part).stdout(io::stderr());
     command

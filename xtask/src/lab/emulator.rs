@@ -15,18 +15,17 @@ use lab_relay::Message;
 use rustix::fs::{MemfdFlags, memfd_create};
 use tempfile::NamedTempFile;
 
-use super::cache::{Cache, fetch_script};
+use super::cache::Cache;
 use super::guest::Guest;
 use super::programs::Program;
 use super::transcript::{End, Transcript};
 use super::{device_tree, initramfs};
-use crate::process::run;
 
 /// Software emulation, with no network and no device that a machine does not ask for.
 const COMMON_FLAGS: &str = "-m 2G -nodefaults -no-user-config -nic none -display none -no-reboot";
 
-/// With `-no-reboot`, a panic ends QEMU.
-const COMMON_KERNEL_ARGUMENTS: &str = "quiet panic=-1 oops=panic printk.time=1";
+/// With `-no-reboot`, a panic ends QEMU. The ciphers' self-tests would take seconds.
+const COMMON_KERNEL_ARGUMENTS: &str = "quiet panic=-1 oops=panic printk.time=1 cryptomgr.notests";
 
 /// A guest whose QEMU and kernel have been fetched.
 #[derive(Debug)]
@@ -40,7 +39,7 @@ impl Emulator {
     pub fn fetch(cache: &Cache, guest: Guest) -> Result<Self> {
         let (architecture, kernel) = (guest.machine.architecture, guest.kernel);
         if guest.boot.device_tree.is_some() {
-            run(fetch_script("build-tools").arg("device-tree-compiler"))?;
+            cache.install(&["device-tree-compiler".to_owned()])?;
         }
         Ok(Self {
             guest,

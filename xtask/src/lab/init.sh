@@ -8,6 +8,8 @@ export PATH=/usr/bin:/bin HOME=/root
 mkdir -p /dev /etc /proc /root /sys /tmp
 mount -t devtmpfs devtmpfs /dev
 exec </dev/null >/dev/console 2>&1
+mkdir /dev/pts
+mount -t devpts devpts /dev/pts
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t tmpfs tmpfs /tmp

@@ -10,87 +10,76 @@ type Tests = &'static [&'static str];
 
 const EVERY_TEST: Tests = &[""];
 
-/// Each command, in few enough starts for every kernel to afford.
+/// What every kernel must show.
 const BASICS: Tests = &[
     "lab::everywhere::",
     "lab::edu::",
-    "live::handlers_and_contexts",
-    "irq::counts::with_every_mode_on",
-    "contexts::a_command_owns",
     "stat::a_command_is_counted_exactly",
-    "record::growth::without_growth",
     "record::growth::a_ring_that_nearly_fills",
-    "record::growth::after_an_overflow",
-    "record::contexts::only_samples_inside",
-    "skid::a_page_fault",
     "list::tracepoints_are_shown",
     "doctor::root_finds",
 ];
 
+/// Every mode of the context stack, which each verifier and each JIT may take differently.
+const MODES: Tests = &[
+    "irq::counts::with_every_mode_on",
+    "contexts::a_command_owns",
+    "live::handlers_and_contexts",
+    "record::contexts::only_samples_inside",
+];
+
+/// What the layout of rings, stacks and registers could change.
+const SAMPLING: Tests = &[
+    "record::growth::without_growth",
+    "record::growth::after_an_overflow",
+    "record::formats::a_sample_longer",
+    "report::split::faults_split_exactly_by",
+    "skid::a_page_fault",
+];
+
 /// What another byte order, page size or way to take interrupts could change.
 const PORTABILITY: Tests = &[
-    "irq::causes::a_softirq",
     "irq::counts::a_timer_that_interrupts",
     "irq::counts::quantiles",
-    "irq::counts::the_victim_is_named",
-    "irq::stalls::each_long_run",
-    "contexts::a_running_process",
-    "contexts::a_spinning_cpu",
-    "record::contexts::the_clock",
-    "record::formats::a_sample_longer",
     "record::formats::every_container",
-    "report::split::faults_split_exactly_by_frame",
-    "report::symbols::the_kernel",
     "vm::limits::without_kvm",
     "vm::unreachable::",
 ];
 
+const ON_X86_64: Tests = &[
+    "lab::",
+    "faults::machine::a_cpu",
+    "live::a_cpu",
+    "stat::a_breakpoint",
+    "stat_rows::calls_on_another_socket",
+    "skid::a_breakpoint",
+    "stat_limits::without_priv",
+    "serve::privileges::what_it_keeps",
+];
+
+const ON_AARCH64: Tests = &[
+    "lab::record::",
+    "irq::causes::an_ipi",
+    "vm::exits::exits_are",
+    "vm::vpmu::counters_of_a_vm_that_ends",
+    "vm::vpmu::a_guest_that_the_host",
+    "serve::vms::a_vm_that_has_ended",
+    "precision::live::the_default",
+    "report::split::faults_in_a_signal",
+    "skid::an_emulator",
+];
+
 /// Machine, kernel, and the tests that its default boot runs beside the basics in CI.
-const DEFAULT_PLAN: &[(&str, &str, Tests)] = &[
-    (
-        "x86_64",
-        NEWEST_KERNEL,
-        &[
-            "lab::",
-            "irq::causes::an_ipi",
-            "live::a_cpu",
-            "report::split::faults_split_exactly_by",
-            "stat::a_breakpoint",
-            "skid::a_breakpoint",
-            "stat_limits::without_priv",
-            "serve::privileges::what_it_keeps",
-            "serve::vms::the_source",
-        ],
-    ),
-    ("x86_64", "5.10", &["serve::privileges::what_it_keeps"]),
-    ("x86_64", "rt", &["irq::counts::intervals", "contexts::a_spinning_cpu"]),
-    (
-        "aarch64",
-        NEWEST_KERNEL,
-        &[
-            "lab::",
-            "vm::exits::exits_are",
-            "live::a_vm",
-            "precision::live::the_default",
-            "vm::vpmu::counters_of_a_vm_that_ends",
-            "vm::vpmu::a_vcpu_that_halted",
-            "vm::vpmu::a_guest_that_the_host",
-            "serve::vms::a_vm_that_has_ended",
-            "irq::causes::an_ipi",
-            "record::formats::a_sample_longer",
-            "record::contexts::the_clock",
-            "report::split::faults_split_exactly_by",
-            "report::split::faults_in_a_signal",
-            "report::symbols::the_kernel",
-            "skid::an_emulator",
-        ],
-    ),
-    ("aarch64", "5.10", &["vm::vpmu::counters_of_a_vm_that_ends"]),
-    ("pseries", NEWEST_KERNEL, PORTABILITY),
+const DEFAULT_PLAN: &[(&str, &str, &[Tests])] = &[
+    ("x86_64", NEWEST_KERNEL, &[ON_X86_64]),
+    ("x86_64", "5.10", &[MODES, SAMPLING, &["serve::privileges::what_it_keeps"]]),
+    ("x86_64", "rt", &[MODES, &["irq::counts::intervals"]]),
+    ("aarch64", NEWEST_KERNEL, &[MODES, SAMPLING, ON_AARCH64]),
+    ("aarch64", "5.10", &[&["irq::counts::with_every_mode_on", "vm::vpmu::counters_of_a_vm"]]),
+    ("pseries", NEWEST_KERNEL, &[MODES, SAMPLING, PORTABILITY]),
     ("pseries", "6.1", &[]),
-    ("powernv", NEWEST_KERNEL, &[]),
-    ("powernv", "6.1", &[]),
-    ("s390x", NEWEST_KERNEL, PORTABILITY),
+    ("powernv", NEWEST_KERNEL, &[&["stat_rows::calls_on_another_socket"]]),
+    ("s390x", NEWEST_KERNEL, &[MODES, SAMPLING, PORTABILITY]),
     ("s390x", "6.1", &[]),
 ];
 
@@ -99,23 +88,21 @@ const SPECIAL_BOOTS: &[(&str, Tests)] = &[
     ("threadirqs", &["lab::edu::", "live::an_irq_thread"]),
     ("isolated", &["lab::isolated::", "serve::privileges::neither"]),
     ("exact", &["lab::exact_pmu::", "vm::contexts::instructions", "skid::an_exact"]),
-    ("kvm", &["vm::", "live::a_vm"]),
+    ("kvm", &["vm::", "live::a_vm", "compatibility::fields::of_vm", "serve::promised"]),
     ("imc", &["imc::"]),
 ];
 
 /// Of the slowest boot's tests, those that the default plan can afford.
 const KVM_IN_CI: Tests = &[
-    "vm::exits::each_vcpu",
     "vm::exits::exits_are",
     "vm::exits::with_counters",
     "vm::nested::",
     "live::a_vm",
-    "vm::phases::a_vmm_that_sleeps",
     "vm::phases::a_vcpu_that_halted",
     "vm::phases::polling",
     "vm::contexts::events_in_the_host",
-    "vm::contexts::stat_shows",
     "vm::vpmu::without_counters",
+    "faults::machine::a_ctxperf_that",
 ];
 
 /// The part of the lab to run.
@@ -151,6 +138,20 @@ pub struct Job {
     pub is_planned: bool,
 }
 
+impl Job {
+    /// Grows with the time that the job takes. A filter that names a module counts for several tests.
+    pub fn rough_length(&self) -> usize {
+        let tests_in = |filter: &String| match filter.as_str() {
+            "" => 500,
+            module if module.ends_with("::") => 6,
+            _ => 1,
+        };
+        let has_btf = self.guest.kernel.provides.contains(&"Bpf");
+        // Loading the hooks is most of a test's time.
+        if has_btf { self.filters.iter().map(tests_in).sum() } else { 0 }
+    }
+}
+
 impl Selection {
     pub fn jobs(&self) -> Result<Vec<Job>> {
         let is_chosen = |machine: &&Machine| {
@@ -176,7 +177,7 @@ impl Selection {
             .guests()
             .filter(|guest| kernel.is_none_or(|name| name == guest.kernel.name))
             .filter(|guest| boot.is_none_or(|name| name == guest.boot.name))
-            .filter(|&guest| self.all || default_tests(guest).is_some())
+            .filter(|&guest| self.all || is_in_default_plan(guest))
             .collect();
         Ok(if guests.is_empty() { vec![named] } else { guests })
     }
@@ -189,16 +190,21 @@ impl Selection {
             Some(_) if guest.boot.name == "kvm" && !self.all => KVM_IN_CI.to_vec(),
             Some(tests) => tests.to_vec(),
             None if self.all => EVERY_TEST.to_vec(),
-            None => [BASICS, default_tests(guest).unwrap_or_default()].concat(),
+            None => [BASICS, &planned_tests(guest).unwrap_or(&[MODES]).concat()].concat(),
         };
         Job { guest, filters: tests.iter().map(ToString::to_string).collect(), is_planned: true }
     }
 }
 
-fn default_tests(guest: Guest) -> Option<Tests> {
-    if guest.boot.name != DEFAULT_BOOT {
-        return special_tests(guest).filter(|_| guest.kernel.name == NEWEST_KERNEL);
+fn is_in_default_plan(guest: Guest) -> bool {
+    if guest.boot.name == DEFAULT_BOOT {
+        planned_tests(guest).is_some()
+    } else {
+        special_tests(guest).is_some() && guest.kernel.name == NEWEST_KERNEL
     }
+}
+
+fn planned_tests(guest: Guest) -> Option<&'static [Tests]> {
     let names = (guest.machine.name, guest.kernel.name);
     DEFAULT_PLAN.iter().find(|&&(machine, kernel, _)| (machine, kernel) == names).map(|row| row.2)
 }

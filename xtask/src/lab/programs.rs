@@ -7,7 +7,6 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::cache::Cache;
-use super::guest::Architecture;
 use super::sources;
 use super::toolchain::Toolchain;
 use crate::process::{cargo, executable, read};
@@ -34,9 +33,8 @@ pub struct Program {
     pub content: Vec<u8>,
 }
 
-pub fn build(cache: &Cache, architecture: &'static Architecture) -> Result<Vec<Program>> {
+pub fn build(cache: &Cache, toolchain: &Toolchain) -> Result<Vec<Program>> {
     let _lock = cache.lock("build")?;
-    let toolchain = Toolchain::prepare(cache, architecture)?;
     let copy = cache.path("source");
     sources::synchronize(Path::new("."), &copy)?;
 
@@ -46,7 +44,7 @@ pub fn build(cache: &Cache, architecture: &'static Architecture) -> Result<Vec<P
         command.arg("--quiet");
     }
     let messages = read(&mut command)
-        .with_context(|| format!("cannot build for {}", architecture.rust_target()))?;
+        .with_context(|| format!("cannot build for {}", toolchain.architecture().rust_target()))?;
 
     let mut programs = vec![load(&toolchain.busybox(), "bin/busybox".to_owned())?];
     for (target, name) in BUILT {

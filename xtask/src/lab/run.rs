@@ -11,6 +11,7 @@ use super::cache::Cache;
 use super::emulator::Emulator;
 use super::guest::Machine;
 use super::machines::{self, DEFAULT_BOOT, NEWEST_KERNEL};
+use super::toolchain::Toolchain;
 use super::{perf, programs};
 
 /// The status when the guest fails and not its command, as `env` and `timeout` have it.
@@ -48,7 +49,8 @@ impl Run {
         let guest = self.machine.guest(&self.kernel, &self.boot)?;
         let cache = Cache::open()?;
         let emulator = Emulator::fetch(&cache, guest)?;
-        let mut programs = programs::build(&cache, self.machine.architecture)?;
+        let toolchain = Toolchain::prepare(&cache, self.machine.architecture)?;
+        let mut programs = programs::build(&cache, &toolchain)?;
         if self.perf {
             programs.extend(perf::fetch(&cache, self.machine.architecture)?);
         }

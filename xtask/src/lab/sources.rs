@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 /// What a build reads, from the top of the checkout.
-const BUILD_INPUTS: [&str; 6] = ["Cargo.toml", "Cargo.lock", "contrib", "crates", "tests", "xtask"];
+const BUILD_INPUTS: [&str; 7] =
+    ["Cargo.toml", "Cargo.lock", "contrib", "crates", "fuzz", "tests", "xtask"];
 
 /// Makes the build's inputs in `copy` the same as in `checkout`.
 pub fn synchronize(checkout: &Path, copy: &Path) -> Result<()> {

@@ -1,11 +1,12 @@
 //! `cargo xtask lab`: the tests, in many guests.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
 use std::time::Instant;
 use std::{panic, thread};
 
@@ -17,6 +18,7 @@ use super::outcome::{Outcome, Verdict, print_table};
 use super::plan::{Job, Selection};
 use super::programs::{self, Program, TESTS};
 use super::tally::Tally;
+use super::toolchain::Toolchain;
 
 #[derive(Debug, clap::Args)]
 pub struct Suite {
@@ -41,19 +43,12 @@ impl Suite {
         let jobs = self.selection.jobs()?;
         let cache = Cache::open()?;
         // All of this comes first, so that no compiler takes the CPUs from a guest that measures.
-        let mut programs = BTreeMap::new();
-        let mut ready = Vec::new();
-        for job in &jobs {
-            let architecture = job.guest.machine.architecture;
-            if let Entry::Vacant(entry) = programs.entry(architecture.name) {
-                eprintln!("Building for {}", architecture.name);
-                entry.insert(programs::build(&cache, architecture)?);
-            }
-            ready.push((job, Emulator::fetch(&cache, job.guest)?));
-        }
+        let (emulators, programs) = prepare(&cache, &jobs)?;
+        let ready: Vec<_> = jobs.iter().zip(emulators).collect();
 
         let workers = self.jobs.map_or_else(thread::available_parallelism, Ok)?;
-        let outcomes = map_in_parallel(&ready, workers, |(job, emulator)| {
+        let length = |(job, _): &(&Job, Emulator)| job.rough_length();
+        let outcomes = map_in_parallel(&ready, workers, length, |(job, emulator)| {
             self.test(job, emulator, &programs[job.guest.machine.architecture.name])
         });
         Ok(conclude(&outcomes.into_iter().collect::<Result<Vec<_>>>()?))
@@ -75,6 +70,31 @@ impl Suite {
     }
 }
 
+type ProgramsByArchitecture = BTreeMap<&'static str, Vec<Program>>;
+
+/// Each job's emulator, and the programs. Fetching mostly waits, so it goes on beside the builds.
+fn prepare(cache: &Cache, jobs: &[Job]) -> Result<(Vec<Emulator>, ProgramsByArchitecture)> {
+    let mut architectures: Vec<_> = jobs.iter().map(|job| job.guest.machine.architecture).collect();
+    architectures.dedup_by_key(|architecture| architecture.name);
+    let (prepared, toolchains) = mpsc::channel();
+    thread::scope(|scope| {
+        let fetcher = scope.spawn(move || {
+            for architecture in architectures {
+                prepared.send(Toolchain::prepare(cache, architecture)?)?;
+            }
+            drop(prepared);
+            jobs.iter().map(|job| Emulator::fetch(cache, job.guest)).collect::<Result<Vec<_>>>()
+        });
+        let build = |toolchain: Toolchain| {
+            let name = toolchain.architecture().name;
+            eprintln!("Building for {name}");
+            Ok((name, programs::build(cache, &toolchain)?))
+        };
+        let programs = toolchains.into_iter().map(build).collect::<Result<_>>()?;
+        Ok((fetcher.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?, programs))
+    })
+}
+
 fn conclude(outcomes: &[Outcome]) -> ExitCode {
     println!();
     print_table(outcomes);
@@ -89,15 +109,19 @@ fn conclude(outcomes: &[Outcome]) -> ExitCode {
     if total.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Returns the results in the items' order, but starts with the last: the slowest machine.
+/// Returns the results in the items' order, but starts with the longest, so that the workers end
+/// together.
 fn map_in_parallel<T: Sync, R: Send>(
     items: &[T],
     workers: NonZeroUsize,
+    length: impl Fn(&T) -> usize,
     work: impl Fn(&T) -> R + Sync,
 ) -> Vec<R> {
+    let mut order: Vec<_> = (0..items.len()).collect();
+    order.sort_by_key(|&index| Reverse(length(&items[index])));
     let next = AtomicUsize::new(0);
     let take_one = || {
-        let index = items.len().checked_sub(1 + next.fetch_add(1, Ordering::Relaxed))?;
+        let &index = order.get(next.fetch_add(1, Ordering::Relaxed))?;
         Some((index, work(&items[index])))
     };
     let results: BTreeMap<_, _> = thread::scope(|scope| {

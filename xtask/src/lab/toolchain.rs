@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::cache::{Cache, fetch_script};
+use super::cache::Cache;
 use super::guest::Architecture;
 use crate::process::{read, run};
 
@@ -25,18 +25,21 @@ impl Toolchain {
     /// Installs or fetches what is missing.
     pub fn prepare(cache: &Cache, architecture: &'static Architecture) -> Result<Self> {
         let debian = architecture.debian_name;
-        let mut install = fetch_script("build-tools");
-        if !architecture.is_native() {
-            install.arg(format!("gcc-{}", architecture.gnu_target().replace('_', "-")));
-            install.arg(format!("libc6-dev-{debian}-cross"));
-        }
-        run(&mut install)?;
+        let cross_tools = [
+            format!("gcc-{}", architecture.gnu_target().replace('_', "-")),
+            format!("libc6-dev-{debian}-cross"),
+        ];
+        cache.install(if architecture.is_native() { &[] } else { &cross_tools })?;
         let packages = [debian, USERLAND_SUITE, "busybox-static", "libelf-dev", "zlib1g-dev"];
         Ok(Self {
             architecture,
             userland: cache.fetch("packages", &packages)?,
             std_source: provide_std(cache, &architecture.rust_target())?,
         })
+    }
+
+    pub fn architecture(&self) -> &'static Architecture {
+        self.architecture
     }
 
     pub fn busybox(&self) -> PathBuf {

@@ -4,14 +4,21 @@ use std::hash::Hash;
 use std::ops::Range;
 
 use ctxperf_data::context_log::TASK;
+use ctxperf_data::read::ReadError;
 
 use super::collect::{Collected, Head, Tally};
 use super::contexts::{Role, handler_among};
 use super::objects::{Kind, Location};
+use super::sums::Sum;
 use super::survey::Survey;
 use super::symbols::{Place, Resolved, Symbolizer};
 use super::{Map, Request};
-use crate::model::{Context, ContextKind, Frame, Function, Note, Profile, Stack, Task, Unresolved};
+use crate::model::{
+    Context, ContextKind, Frame, Function, Note, Profile, SampledEvent, Stack, Task, Unresolved,
+};
+
+/// The greatest sum of an event's periods that every format can hold: 292 years of nanoseconds.
+const MOST_PERIOD: u64 = i64::MAX.cast_unsigned();
 
 /// Numbers values in the order in which they come.
 #[derive(Debug)]
@@ -62,7 +69,7 @@ pub(super) fn profile(
     collected: Collected,
     symbolizer: &Symbolizer<'_>,
     request: &Request,
-) -> Profile {
+) -> Result<Profile, ReadError> {
     let Collected { sums, locations, mut timeline, tally } = collected;
     let (mut words, sums) = sums.into_parts();
     let (resolved, symbol_notes) = match request.with_symbols {
@@ -78,6 +85,9 @@ pub(super) fn profile(
     };
     let expansions = add_frames(&mut profile, &locations, resolved);
     let has_inlines = profile.frames.len() > locations.len();
+    if has_inlines && u32::try_from(count_frames(&sums, &words, &expansions)).is_err() {
+        return Err(ReadError::TooLarge);
+    }
 
     let mut placer = Placer::new(survey, &profile);
     let (mut stacks, mut frame_ids, mut length) = (Vec::with_capacity(sums.len()), Vec::new(), 0);
@@ -117,8 +127,41 @@ pub(super) fn profile(
     }
     profile.lost = survey.books.loss(&profile.events, &survey.container);
     profile.notes = [survey.books.notes(&survey.container), notes(&tally), symbol_notes].concat();
+    profile.notes.extend(survey.history.note());
     profile.add_up();
-    profile
+    drop_impossible_periods(&mut profile);
+    Ok(profile)
+}
+
+/// How long all stacks are once each location is its `expansions`.
+fn count_frames(sums: &[Sum], words: &[u32], expansions: &[Range<u32>]) -> u64 {
+    let locations = sums.iter().flat_map(|sum| &sum.key_in(words)[Head::WORDS..]);
+    locations.map(|&it| expansions[it as usize].len() as u64).sum()
+}
+
+/// Sums stop at the greatest number, where every share would be wrong.
+fn drop_impossible_periods(profile: &mut Profile) {
+    let Profile { events, stacks, timeline, notes, .. } = profile;
+    let is_impossible = |event: &SampledEvent| event.period > MOST_PERIOD;
+    let mut impossible = events.iter().filter(|it| is_impossible(it));
+    let Some(first) = impossible.next() else { return };
+    let others = if impossible.next().is_some() { " and of other events" } else { "" };
+    let message = format!(
+        "the periods of {}{others} add up to 2^63 or more, so some are damaged; each sample counts as 1",
+        first.name
+    );
+    notes.push(Note::new("period_overflow", message));
+    for stack in stacks.iter_mut().filter(|it| is_impossible(&events[it.event as usize])) {
+        stack.period = stack.samples;
+    }
+    for moment in timeline {
+        if is_impossible(&events[stacks[moment.stack as usize].event as usize]) {
+            moment.period = 1;
+        }
+    }
+    for event in events.iter_mut().filter(|it| is_impossible(it)) {
+        (event.period, event.is_time) = (event.samples, false);
+    }
 }
 
 /// Returns the frames of each location.

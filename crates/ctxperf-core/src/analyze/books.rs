@@ -103,10 +103,10 @@ impl Books {
                 it.lost = Lost { count: books.lost, is_exact: books.lost_is_exact }
             });
         }
-        for (&id, plan) in self.plans.iter().filter(|it| it.1.mechanism != "none") {
-            let on = if plan.counters.is_empty() { "" } else { " on " };
+        for (&id, plan) in &self.plans {
             update(Some(id), 0, &|it| {
-                it.mechanism = Some(format!("{}{on}{}", plan.mechanism, plan.counters))
+                it.mechanism = Some(plan.mechanism.clone());
+                it.counter_choices = Some(plan.counters.clone()).filter(|it| !it.is_empty());
             });
         }
         events
@@ -126,7 +126,7 @@ impl Books {
             _ if is_dummy(attr) => Some(0),
             lost => (lost == 0 || is_alone).then_some(lost),
         };
-        Lost { count: in_rings.map(|it| it.saturating_add(of_event(&self.dropped))), is_exact }
+        lost(in_rings.map(|it| it.saturating_add(of_event(&self.dropped))), is_exact)
     }
 
     /// That of all `events` together.
@@ -138,10 +138,8 @@ impl Books {
         let sum = sampling().try_fold(0u64, |sum, lost| Some(sum.saturating_add(lost.count?)));
         let told =
             || self.dropped.values().fold(self.lost_in_rings, |sum, it| sum.saturating_add(*it));
-        Lost {
-            count: sum.or((self.lost_in_rings > 0).then(told)),
-            is_exact: sum.is_some() && sampling().all(|lost| lost.is_exact),
-        }
+        let is_exact = sum.is_some() && sampling().all(|lost| lost.is_exact);
+        lost(sum.or((self.lost_in_rings > 0).then(told)), is_exact)
     }
 
     fn is_whole(&self, container: &Container<'_>) -> bool {
@@ -226,8 +224,13 @@ impl Books {
     }
 }
 
+/// A sum that has stopped at the greatest number is a lower bound.
+fn lost(count: Option<u64>, is_exact: bool) -> Lost {
+    Lost { count, is_exact: is_exact && count != Some(u64::MAX) }
+}
+
 /// Whether the event is there only to tell of tasks.
-pub(super) fn is_dummy(attr: &Attr) -> bool {
+fn is_dummy(attr: &Attr) -> bool {
     attr.kind == abi::PERF_TYPE_SOFTWARE && attr.config == u64::from(abi::PERF_COUNT_SW_DUMMY)
 }
 

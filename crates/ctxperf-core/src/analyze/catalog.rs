@@ -28,11 +28,13 @@ const MOST_USERS: usize = 4;
 pub(super) struct Catalog {
     objects: Objects,
     numbers: Map<Object, u32>,
+    kernels: Vec<u32>,
 }
 
 impl Catalog {
     pub(super) fn new() -> Self {
-        let mut catalog = Self { objects: Objects::default(), numbers: Map::default() };
+        let mut catalog =
+            Self { objects: Objects::default(), numbers: Map::default(), kernels: Vec::new() };
         for (kind, name) in [
             (Kind::Unmapped { is_kernel: false }, "[unknown]"),
             (Kind::Unmapped { is_kernel: true }, "[unknown]"),
@@ -68,6 +70,9 @@ impl Catalog {
         if let Some(symbol) = path.strip_prefix(KERNEL.as_bytes()) {
             let anchor = (map.file_offset != 0).then(|| (text_from_bytes(symbol), map.file_offset));
             let object = self.number(Kind::Kernel { anchor }, KERNEL.as_bytes(), build_id);
+            if !self.kernels.contains(&object) {
+                self.kernels.push(object);
+            }
             // A recorder that may not see the kernel's addresses writes zeros for them.
             let length = if (start, map.length) == (0, 0) { u64::MAX } else { map.length };
             return Some(Change::KernelText(mapped(object, &MapRecord { length, ..map }, start)));
@@ -77,9 +82,11 @@ impl Catalog {
             return Some(Change::KernelCode(mapped(object, &map, start)));
         }
         // Some x86 kernels map their entry code a second time for each CPU.
-        let kernel =
-            self.objects.all.iter().position(|it| matches!(it.kind, Kind::Kernel { .. }))?;
-        Some(Change::KernelCode(mapped(kernel as u32, &map, map.file_offset)))
+        Some(Change::KernelCode(mapped(*self.kernels.first()?, &map, map.file_offset)))
+    }
+
+    pub(super) fn kernel_count(&self) -> usize {
+        self.kernels.len()
     }
 
     pub(super) fn kernel_symbol(&mut self, start: u64, bytes: u32, name: &[u8]) -> Change {

@@ -1,10 +1,12 @@
 //! What each thread was called, and what its process had mapped, at any moment.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Map;
 use super::objects::Mapped;
 use super::space::{Epoch, FOREVER, Space};
+use crate::model::Note;
 
 /// A name that the recording never gives.
 pub(super) const NAMELESS: u32 = u32::MAX;
@@ -17,6 +19,9 @@ const KERNEL_TEXT: u32 = 1;
 
 /// Modules and what else the kernel loads, over its own code.
 pub(super) const KERNEL: u32 = 2;
+
+/// An address is looked for in so many forebears that mapped something and ran no other program.
+const MOST_GENERATIONS: usize = 256;
 
 /// When something happened: a time, and among equal ones, a place in the file.
 pub(super) type When = (u64, u64);
@@ -41,6 +46,7 @@ pub(super) struct History {
     spaces: Vec<Space>,
     space_of_process: Map<u32, Versions>,
     name_of_thread: Map<u32, Versions>,
+    has_given_up: AtomicBool,
 }
 
 impl History {
@@ -76,11 +82,18 @@ impl History {
                 let name = self.name_of(parent_tid, now);
                 self.name_of_thread.entry(tid).or_default().push((now, name));
                 if pid == tid && pid != parent_pid {
-                    let parent = (!is_made_up).then(|| (self.space_of(parent_pid, now), now));
-                    self.start_space(pid, parent, now);
+                    let parent = (!is_made_up).then(|| self.heritage_of(parent_pid, now));
+                    self.start_space(pid, parent.flatten(), now);
                 }
             }
         }
+    }
+
+    /// What a child of this process copies. Forebears that added nothing are passed over.
+    fn heritage_of(&self, pid: u32, now: Epoch) -> Option<(u32, Epoch)> {
+        let number = self.space_of(pid, now);
+        let space = &self.spaces[number as usize];
+        if space.is_empty() { space.parent } else { Some((number, now)) }
     }
 
     fn start_space(&mut self, pid: u32, parent: Option<(u32, Epoch)>, now: Epoch) -> u32 {
@@ -126,11 +139,27 @@ impl History {
     ) -> (Option<Mapped>, Range<Epoch>) {
         let mut space = &self.spaces[space as usize];
         let (mut found, epochs) = space.find(address, epoch);
+        let mut generations = 0..MOST_GENERATIONS;
         while let (None, Some((parent, then))) = (found, space.parent) {
+            if generations.next().is_none() {
+                self.has_given_up.store(true, Ordering::Relaxed);
+                break;
+            }
             space = &self.spaces[parent as usize];
             found = space.find(address, then).0;
         }
         (found, epochs)
+    }
+
+    /// That [`Self::find`] has not looked everywhere, if so.
+    pub(super) fn note(&self) -> Option<Note> {
+        self.has_given_up.load(Ordering::Relaxed).then(|| {
+            let message = format!(
+                "some addresses count as unmapped, as mappings are inherited through at most \
+                 {MOST_GENERATIONS} forks that each added some"
+            );
+            Note::new("past_limit", message)
+        })
     }
 }
 

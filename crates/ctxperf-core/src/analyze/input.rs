@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use ctxperf_data::read::{Container, ReadError};
+use ctxperf_data::read::{Container, Limit, ReadError};
 use ctxperf_kernel::mapped_file::MappedFile;
 
 use super::AnalyzeError;
+use crate::host::untrusted::open_stored;
 
 /// A recording that is mapped.
 #[derive(Debug)]
@@ -30,18 +31,20 @@ impl Input {
             let cause = ReadError::NoRecording("a directory without the file `data`");
             return Err(AnalyzeError::Malformed { name, cause });
         };
-        let parts =
-            (0..).map_while(|number| regular(&path.join(format!("data.{number}"))).transpose());
-        let parts: Vec<MappedFile> = parts.collect::<Result<_, _>>().map_err(unreadable)?;
         let is_part = |it: &fs::DirEntry| {
             it.file_name()
                 .to_str()
                 .and_then(|it| it.strip_prefix("data.")?.parse::<u32>().ok())
                 .is_some()
         };
-        if fs::read_dir(path).map_err(unreadable)?.flatten().filter(is_part).count() > parts.len() {
-            return Err(AnalyzeError::Malformed { name, cause: ReadError::Incomplete });
+        let count = fs::read_dir(path).map_err(unreadable)?.flatten().filter(is_part).count();
+        if Limit::PARTS.check(count).is_err() {
+            return Err(AnalyzeError::Malformed { name, cause: ReadError::TooManyParts });
         }
+        let parts = (0..count).map(|number| regular(&path.join(format!("data.{number}"))));
+        let Some(parts) = parts.collect::<Result<_, _>>().map_err(unreadable)? else {
+            return Err(AnalyzeError::Malformed { name, cause: ReadError::Incomplete });
+        };
         Ok(Self { name, file, parts })
     }
 
@@ -81,6 +84,7 @@ impl Input {
     }
 }
 
+/// A directory from a stranger may hold links to anything.
 fn regular(path: &Path) -> io::Result<Option<MappedFile>> {
-    path.is_file().then(|| MappedFile::new(&File::open(path)?)).transpose()
+    path.is_file().then(|| MappedFile::new(&open_stored(path)?)).transpose()
 }

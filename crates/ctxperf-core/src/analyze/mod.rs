@@ -125,8 +125,8 @@ pub fn profile(
     let times = request.window.map(|window| window.within(survey.span_ns)).transpose()?;
     let symbolizer = Symbolizer::new(&survey.objects, &request.symbols, head_start)?;
     let collected = collect::collect(&survey, &symbolizer, request, times, progress);
-    let mut profile =
-        assemble::profile(&survey, collected.map_err(malformed)?, &symbolizer, request);
+    let assemble = |collected| assemble::profile(&survey, collected, &symbolizer, request);
+    let mut profile = collected.and_then(assemble).map_err(malformed)?;
     profile.title.clone_from(&input.name);
     Ok(profile)
 }

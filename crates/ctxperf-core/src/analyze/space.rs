@@ -25,13 +25,20 @@ pub(super) struct Space {
     pub parent: Option<(u32, Epoch)>,
     /// By their starts. They never overlap.
     current: BTreeMap<u64, Piece>,
-    /// In the order of their ends.
-    replaced: Vec<Piece>,
+    /// By their pivots and their ends. Those with one pivot overlap, so they follow one another.
+    replaced: BTreeMap<(u64, Epoch), Piece>,
+    /// A bit for each number of trailing zeros among those pivots.
+    alignments: u128,
 }
 
 impl Space {
     pub(super) fn copy_of(parent: Option<(u32, Epoch)>) -> Self {
         Self { parent, ..Self::default() }
+    }
+
+    /// Whether it has mapped nothing by itself.
+    pub(super) fn is_empty(&self) -> bool {
+        self.current.is_empty()
     }
 
     /// Maps something from `now` on, which must be later than at any earlier call.
@@ -42,7 +49,9 @@ impl Space {
             && start < end
         {
             self.current.remove(&key);
-            self.replaced.push(Piece { until: now, ..old.clipped(start..end) });
+            let gone = Piece { until: now, ..old.clipped(start..end) };
+            self.alignments |= 1 << gone.pivot().trailing_zeros();
+            self.replaced.insert((gone.pivot(), now), gone);
             for rest in [old.clipped(0..start), old.clipped(end..u64::MAX)] {
                 if rest.mapped.start < rest.mapped.end {
                     self.current.insert(rest.mapped.start, rest);
@@ -61,18 +70,29 @@ impl Space {
         else {
             return (None, 0..FOREVER);
         };
-        let later = || &self.replaced[self.replaced.partition_point(|it| it.until <= epoch)..];
-        // The first that outlives the epoch is either the answer, or the first to come after it.
-        let piece =
-            if last.since <= epoch { last } else { later().iter().find(holds).unwrap_or(last) };
-        match piece.since <= epoch {
-            true => (Some(piece.mapped), piece.since..piece.until),
-            false => (None, 0..piece.since),
+        let with_alignment = |zeros: u32| {
+            let pivot = address.checked_shr(zeros).map_or(0, |high| (high | 1) << zeros);
+            let (_, piece) = self.replaced.range((pivot, epoch + 1)..=(pivot, FOREVER)).next()?;
+            Some(piece).filter(|it| it.since <= epoch).filter(holds)
+        };
+        let alignments = (0..=u64::BITS).filter(|zeros| self.alignments >> zeros & 1 == 1);
+        let mut earlier = alignments.filter_map(with_alignment);
+        match if last.since <= epoch { Some(last) } else { earlier.next() } {
+            Some(piece) => (Some(piece.mapped), piece.since..piece.until),
+            None => (None, 0..epoch + 1),
         }
     }
 }
 
 impl Piece {
+    /// Its address with the most trailing zeros. Any of its others, and that number, lead back to it.
+    fn pivot(self) -> u64 {
+        let Some(before) = self.mapped.start.checked_sub(1) else { return 0 };
+        let last = self.mapped.end - 1;
+        let zeros = (before ^ last).ilog2();
+        last >> zeros << zeros
+    }
+
     fn clipped(self, range: Range<u64>) -> Self {
         let (start, end) = (self.mapped.start.max(range.start), self.mapped.end.min(range.end));
         let offset = self.mapped.locate(start).offset;

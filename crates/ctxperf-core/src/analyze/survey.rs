@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ctxperf_data::read::{Chunk, Container, Own, Raw, ReadError, Record, Sample};
+use ctxperf_data::read::{Chunk, Container, Limit, Own, Raw, ReadError, Record, Sample};
 use ctxperf_data::record::{kind, misc};
 
 use super::books::Books;
@@ -40,6 +40,13 @@ struct Surveyor<'a, 'r> {
     name_numbers: Map<Vec<u8>, u32>,
 }
 
+/// Why a record ends the reading.
+#[derive(Debug)]
+enum Fault {
+    TooShort,
+    Past(Limit),
+}
+
 impl<'a> Survey<'a> {
     pub(super) fn of(
         container: Container<'a>,
@@ -51,7 +58,10 @@ impl<'a> Survey<'a> {
         for chunk in &mut chunks {
             let chunk = chunk?;
             for record in chunk.records() {
-                surveyor.take(&record).ok_or_else(|| chunk.damage(&record))?;
+                surveyor.take(&record).map_err(|fault| match fault {
+                    Fault::TooShort => chunk.damage(&record),
+                    Fault::Past(limit) => chunk.excess(&record, limit),
+                })?;
             }
             progress.advance(chunk.stored_bytes);
             match (&chunk.bytes, &mut surveyor.survey.chunks) {
@@ -98,14 +108,25 @@ impl<'a, 'r> Surveyor<'a, 'r> {
         surveyor
     }
 
-    /// `None` if the record is too short.
     #[inline]
-    fn take(&mut self, raw: &Raw<'_>) -> Option<()> {
+    fn take(&mut self, raw: &Raw<'_>) -> Result<(), Fault> {
         match raw.kind {
-            kind::SAMPLE if self.request.window.is_some() => self.note_time(raw),
-            kind::SAMPLE => Some(()),
-            _ => raw.parse().map(|record| self.take_other(record, raw)),
+            kind::SAMPLE if self.request.window.is_some() => {
+                self.note_time(raw).ok_or(Fault::TooShort)
+            }
+            kind::SAMPLE => Ok(()),
+            _ => self
+                .take_within_limits(raw.parse().ok_or(Fault::TooShort)?, raw)
+                .map_err(Fault::Past),
         }
+    }
+
+    fn take_within_limits(&mut self, record: Record<'_>, raw: &Raw<'_>) -> Result<(), Limit> {
+        Limit::NAME_BYTES.check(record.name().map_or(0, <[u8]>::len))?;
+        self.take_other(record, raw);
+        Limit::EVENTS.check(self.survey.container.events.attrs().len())?;
+        Limit::KERNELS.check(self.catalog.kernel_count())?;
+        Limit::CHANGES.check(self.changes.len())
     }
 
     fn note_time(&mut self, raw: &Raw<'_>) -> Option<()> {

@@ -110,6 +110,12 @@ impl Totals {
         });
     }
 
+    /// The rows of one event.
+    pub(super) fn rows_of(&self, event: u32) -> &[Row] {
+        let rows = &self.rows[self.rows.partition_point(|row| row.event < event)..];
+        &rows[..rows.partition_point(|row| row.event == event)]
+    }
+
     /// A row's value under the key at this position.
     pub(super) fn value(&self, row: &Row, position: usize) -> &Value {
         match &self.places[row.place as usize].values[position] {

@@ -99,6 +99,8 @@ impl<'a> Walker<'a> {
                 let later = entries.next().and_then(|cookie| self.survey.deferred.get(&cookie));
                 chain.take(MARK_USER, self, out);
                 later.into_iter().flatten().for_each(|&entry| chain.take(entry, self, out));
+                // The kernel ends the chain here. More cookies would multiply its length.
+                break;
             } else if has_own_user_frames && chain.space == user && entry < FIRST_MARK {
                 user_address = user_address.or(Some(entry));
             } else {

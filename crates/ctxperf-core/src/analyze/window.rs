@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use super::AnalyzeError;
+use crate::model::spelling;
 
 const USAGE: &str = "write START,END, each as a time since the first sample (1.5s), a share of the \
                      recording (25%), a time stamp in seconds (8041.25), or nothing";
@@ -60,25 +61,14 @@ impl FromStr for Window {
 
 impl Bound {
     fn parse(text: &str) -> Option<Self> {
-        let (number, unit) = text.split_at(
-            text.find(|it: char| !it.is_ascii_digit() && it != '.').unwrap_or(text.len()),
-        );
-        let scaled = |digits: usize| {
-            let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-            let is_number =
-                !fraction.contains('.') && number.contains(|it: char| it.is_ascii_digit());
-            format!("{whole}{fraction:0<digits$.digits$}").parse::<u64>().ok().filter(|_| is_number)
-        };
-        match unit.trim() {
-            "" => scaled(9).map(Self::Stamp),
-            "%" => {
-                number.parse().ok().filter(|it| *it <= 100.0).map(|it: f64| Self::Share(it / 100.0))
-            }
-            "m" => scaled(9)?.checked_mul(60).map(Self::SinceStart),
-            unit => {
-                let thousands = ["ns", "us", "ms", "s"].iter().position(|it| *it == unit)?;
-                scaled(3 * thousands).map(Self::SinceStart)
-            }
+        let nanoseconds = |text: &str| spelling::duration(text).ok()?.as_nanos().try_into().ok();
+        if let Some(percent) = text.strip_suffix('%') {
+            let percent = percent.trim_end().parse().ok().filter(|it| (0.0..=100.0).contains(it));
+            percent.map(|it: f64| Self::Share(it / 100.0))
+        } else if text.bytes().all(|it| it.is_ascii_digit() || it == b'.') {
+            nanoseconds(&format!("{text}s")).map(Self::Stamp)
+        } else {
+            nanoseconds(text).map(Self::SinceStart)
         }
     }
 }

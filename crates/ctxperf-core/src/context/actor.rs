@@ -66,8 +66,9 @@ pub enum Cause {
 #[derive(Debug, Default)]
 pub struct Names {
     known: HashMap<Actor, Handler>,
-    /// The devices behind each name on a shared line, in the order in which they run.
-    sharers: HashMap<(u32, String), Vec<[u8; 16]>>,
+    /// The devices behind each name on a shared line, in the order in which they run. One that is
+    /// forgotten leaves its place to the next.
+    sharers: HashMap<(u32, String), Vec<Option<[u8; 16]>>>,
 }
 
 impl Names {
@@ -77,11 +78,9 @@ impl Names {
         table: &NameTable,
         actors: impl IntoIterator<Item = Actor>,
     ) -> Result<(), BpfError> {
-        let is_device =
-            |actor: &Actor| matches!(actor.kind(), ActorKind::Hardirq | ActorKind::Thread);
         let new: BTreeSet<Actor> = actors
             .into_iter()
-            .filter(|actor| is_device(actor) && !self.known.contains_key(actor))
+            .filter(|actor| actor.is_device() && !self.known.contains_key(actor))
             .collect();
         let mut found: Vec<(Reverse<u64>, Actor, String)> = Vec::new();
         for actor in new {
@@ -98,13 +97,36 @@ impl Names {
 
     /// Outside shared lines the device is ignored, so a driver that is bound again keeps its row.
     fn add(&mut self, actor: Actor, name: String, is_shared: bool) {
-        let sharers = self.sharers.entry((actor.number, name.clone())).or_default();
-        if is_shared && !sharers.contains(&actor.tag) {
-            sharers.push(actor.tag);
+        let (line, tag) = ((actor.number, name.clone()), Some(actor.tag));
+        if is_shared {
+            let sharers = self.sharers.entry(line.clone()).or_default();
+            if !sharers.contains(&tag) {
+                match sharers.iter_mut().find(|place| place.is_none()) {
+                    Some(vacant) => *vacant = tag,
+                    None => sharers.push(tag),
+                }
+            }
         }
-        let instance =
-            (1..).zip(sharers).find(|(_, tag)| **tag == actor.tag).map_or(1, |(place, _)| place);
+        let place = self.sharers.get(&line).and_then(|it| it.iter().position(|it| *it == tag));
+        let instance = place.map_or(1, |place| place as u32 + 1);
         self.known.insert(actor, Handler { name, instance, ..unnamed_device(&actor) });
+    }
+
+    /// Forgets handlers that nothing refers to any more.
+    pub fn forget(&mut self, actors: impl IntoIterator<Item = Actor>) {
+        let mut forgot_any = false;
+        for actor in actors {
+            forgot_any |= self.known.remove(&actor).is_some();
+        }
+        if forgot_any {
+            let devices: BTreeSet<_> = self.known.keys().map(|it| (it.number, it.tag)).collect();
+            self.sharers.retain(|&(irq, _), sharers| {
+                for place in sharers.iter_mut() {
+                    *place = place.filter(|&tag| devices.contains(&(irq, tag)));
+                }
+                sharers.iter().any(Option::is_some)
+            });
+        }
     }
 
     /// The handler that an actor stands for, if it is one.
@@ -244,6 +266,22 @@ mod tests {
         assert_eq!(shown(&names, actor(ActorKind::Hardirq, 9)), "uio (irq 22)");
         assert_eq!(shown(&names, actor(ActorKind::Hardirq, 4)), "uio #2 (irq 22)");
         assert_eq!(shown(&names, actor(ActorKind::Thread, 4)), "irq/22-uio #2");
+    }
+
+    #[test]
+    fn a_forgotten_namesake_leaves_its_place_and_nothing_else() {
+        let [first, second, third] = [1, 2, 3].map(|device| actor(ActorKind::Hardirq, device));
+        let mut names = Names::default();
+        names.add(first, "uio".into(), true);
+        names.add(second, "uio".into(), true);
+        names.forget([first]);
+        names.add(third, "uio".into(), true);
+        assert_eq!(
+            [second, third].map(|it| shown(&names, it)),
+            ["uio #2 (irq 22)", "uio (irq 22)"]
+        );
+        names.forget([second, third]);
+        assert!(names.known.is_empty() && names.sharers.is_empty());
     }
 
     #[test]

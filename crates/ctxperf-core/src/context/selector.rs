@@ -8,6 +8,7 @@ use glob::{MatchOptions, Pattern};
 
 use super::{Handler, HandlerKind, softirq, vector};
 use crate::host::Host;
+use crate::model::spelling;
 
 /// The handlers that the user asked for; by default, all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -122,11 +123,20 @@ fn advice(host: &Host, term: &Term, known: &[Handler]) -> String {
 }
 
 impl Term {
-    fn new(text: &str) -> Self {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        let numbers = first.parse().ok().zip(last.parse().ok()).map(|(first, last)| first..=last);
-        // A name such as `vfio-msix[0]` may be no valid glob, or one that does not match itself.
-        Self { text: text.to_owned(), numbers, glob: Pattern::new(text).ok() }
+    /// Spaces part numbers, but may be within a name.
+    fn all_in(text: &str) -> Vec<Self> {
+        let of_numbers = |range: RangeInclusive<u32>| {
+            let (first, last) = (range.start(), range.end());
+            let text = if first == last { first.to_string() } else { format!("{first}-{last}") };
+            Self { text, numbers: Some(range), glob: None }
+        };
+        match spelling::ranges(text) {
+            Some(ranges) => ranges.into_iter().map(of_numbers).collect(),
+            // A name such as `vfio-msix[0]` may be no valid glob, or one that does not match itself.
+            None => {
+                vec![Self { text: text.to_owned(), numbers: None, glob: Pattern::new(text).ok() }]
+            }
+        }
     }
 
     fn matches(&self, handler: &Handler) -> bool {
@@ -156,14 +166,16 @@ impl FromStr for Selector {
     type Err = SelectorError;
 
     fn from_str(list: &str) -> Result<Self, SelectorError> {
-        let terms: Vec<Term> =
-            list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(Term::new).collect();
+        let texts = list.split([',', '\n']).map(str::trim).filter(|text| !text.is_empty());
+        let terms: Vec<Term> = texts.flat_map(Term::all_in).collect();
         if terms.is_empty() { Err(SelectorError::Empty) } else { Ok(Self { terms }) }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::host::saved_host;
 
@@ -179,13 +191,15 @@ mod tests {
 
     #[test]
     fn terms_are_numbers_ranges_names_or_globs() {
-        for list in ["24", "20-30", "nvme0q1", "NVME*", "7, nvme?q[0-3]"] {
+        for list in ["24", "20-30", "7 20 - 30", "7\n24\n", "nvme0q1", "NVME*", "7, nvme?q[0-3]"] {
             assert!(selects(list, HandlerKind::Hardirq, Some(24), "nvme0q1"), "{list}");
             assert!(selects(list, HandlerKind::Thread, Some(24), "nvme0q1"), "{list}");
         }
         for list in ["2", "25-30", "nvme", "nvme0q10", "NET_RX"] {
             assert!(!selects(list, HandlerKind::Hardirq, Some(24), "nvme0q1"), "{list}");
         }
+        assert!(selects("1-0050", HandlerKind::Hardirq, Some(99), "1-0050"));
+        assert!(!selects("1-0050", HandlerKind::Hardirq, Some(24), "nvme0q1"));
         assert!(!selects("3", HandlerKind::Softirq, None, "NET_RX"));
         assert!(selects("CAL", HandlerKind::Vector, None, "call_function_single"));
         assert!(selects(
@@ -206,6 +220,17 @@ mod tests {
         assert!(check("24,NET_XR").unwrap_err().ends_with("did you mean `NET_RX`?"));
         assert!(check("nvme").unwrap_err().ends_with("did you mean `nvme*`?"));
         assert!(check("25").unwrap_err().contains("ctxperf list"));
+        assert!(check("24 25").unwrap_err().contains("`25`"));
         assert!(check("local_timer").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_name_selects_its_handler(name in "[a-z][\\[\\]*?!: 0-9é-]{0,10}[a-z]") {
+            let list = format!("1, {name}");
+            prop_assert!(selects(&list, HandlerKind::Hardirq, Some(9), &name));
+        }
     }
 }

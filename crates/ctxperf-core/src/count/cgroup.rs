@@ -1,6 +1,6 @@
 //! Finding a cgroup by its name.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -38,10 +38,28 @@ impl Cgroup {
         Ok(self.path.join("cgroup.controllers").exists().then_some(metadata.ino()))
     }
 
+    /// Whether any cgroup is so many `levels` below this one, which must be of version 2.
+    pub(super) fn reaches_down(&self, levels: usize) -> bool {
+        reaches_down(&self.path, levels)
+    }
+
     /// Opens its directory, by which the kernel knows it.
     pub fn open(&self) -> Result<File, TargetError> {
         // The dot makes this fail for anything but a directory.
         File::open(self.path.join("."))
             .map_err(|cause| TargetError::NoCgroup { path: self.path.clone(), cause })
     }
+}
+
+/// Enters no branch that has too few cgroups to be that deep, which is nearly every one.
+fn reaches_down(directory: &Path, levels: usize) -> bool {
+    let descendants = || {
+        let statistics = fs::read_to_string(directory.join("cgroup.stat")).ok()?;
+        statistics.lines().find_map(|line| line.strip_prefix("nr_descendants ")?.parse().ok())
+    };
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    levels == 0
+        || (descendants() >= Some(levels)
+            && children.any(|child| reaches_down(&child.path(), levels - 1)))
 }

@@ -10,7 +10,8 @@ pub trait Measurement {
     /// Reads the totals, and resets nothing.
     fn snapshot(&mut self) -> Result<Self::Snapshot, Self::Error>;
 
-    /// Describes what happened between two snapshots.
+    /// Describes what happened between a snapshot and the next. What has ended, such as a vCPU,
+    /// may be left out of those that follow.
     fn report(&self, earlier: &Self::Snapshot, later: &Self::Snapshot) -> Report;
 
     /// Follows changes to the machine, such as CPU hotplug. Call it about ten times a second.

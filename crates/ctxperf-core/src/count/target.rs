@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Cgroup;
 use crate::event::{Event, EventError, EventList, ImcMode, Start};
@@ -9,6 +9,9 @@ use crate::model::{CpuSet, Note};
 
 /// How often to start over when a process gains threads while it is being attached to.
 const ATTACH_ATTEMPTS: usize = 3;
+
+/// The inode of the PID namespace that the machine starts with.
+const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
 /// What to count.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,6 +74,12 @@ impl Target {
             Self::Cgroups(_, cpus) | Self::Cpus(cpus) => Some(cpus),
             Self::Command(_) | Self::Processes(_) | Self::Threads(_) => None,
         }
+    }
+
+    /// Whether it covers tasks that have no id in our PID namespace, as in a container.
+    pub(crate) fn includes_hidden_tasks(&self, host: &Host) -> bool {
+        let namespace = std::fs::read_link(host.path("proc/self/ns/pid"));
+        self.cpus().is_some() && namespace.is_ok_and(|it| it != Path::new(FIRST_PID_NAMESPACE))
     }
 
     /// Whether its clocks run on while a CPU is idle. The idle task belongs to the root cgroup.

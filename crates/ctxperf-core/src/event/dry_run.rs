@@ -1,36 +1,54 @@
 use ctxperf_kernel::perf_event::Rate;
 
 use super::{Counter, Coverage, Encoding, Event, EventList, Mechanism};
-use crate::model::{Cell, Column, CpuSet, Report, Table, Unit};
+use crate::model::{Cell, Column, CpuSet, Note, Report, Table, Unit};
+
+/// Over 200 events on each of 1,152 CPUs. A row takes a kilobyte.
+const MOST_OPENS_SHOWN: usize = 1 << 18;
 
 impl EventList {
     /// Describes what would be opened on `cpus`, or, without any, for each task.
     pub fn dry_run(&self, cpus: Option<&CpuSet>) -> Report {
+        let opens = || {
+            self.events.iter().flat_map(move |event| {
+                event.encodings.iter().flat_map(move |encoding| {
+                    places(encoding, cpus).into_iter().map(move |cpu| (event, encoding, cpu))
+                })
+            })
+        };
+        let mut notes = [self.notes.clone(), self.precision_notes()].concat();
         let mut table = Table { columns: self.columns(), rows: Vec::new() };
-        for event in &self.events {
-            for encoding in &event.encodings {
-                let places: Vec<_> = match (cpus, &encoding.coverage) {
-                    (Some(cpus), Coverage::Everywhere) => cpus.iter().map(Some).collect(),
-                    (Some(cpus), Coverage::Cores(own) | Coverage::Shared(own)) => {
-                        own.iter().filter(|&cpu| cpus.contains(cpu)).map(Some).collect()
-                    }
-                    (None, Coverage::Shared(cpus)) => cpus.iter().map(Some).collect(),
-                    // Hooks sum these for a task.
-                    (None, _) if encoding.is_vpa() => Vec::new(),
-                    (None, _) => vec![None],
-                };
-                table.rows.extend(places.into_iter().map(|cpu| row(event, encoding, cpu)));
-            }
+        if opens().nth(MOST_OPENS_SHOWN).is_none() {
+            table.rows.extend(opens().map(|(event, encoding, cpu)| row(event, encoding, cpu)));
+        } else {
+            let message = format!(
+                "there are over {MOST_OPENS_SHOWN} opens, so none is shown; name fewer events, or \
+                 fewer CPUs with -C"
+            );
+            notes.push(Note::new("too_many_opens", message));
         }
-        let report = Report::new("Events that would be opened", table);
-        let notes = [self.notes.clone(), self.precision_notes()].concat();
-        Report { rows_field: "opens", notes, ..report }
+        Report { rows_field: "opens", notes, ..Report::new("Events that would be opened", table) }
     }
 
     fn columns(&self) -> Vec<Column> {
         let precisions = || self.events.iter().flat_map(|it| &it.encodings).map(|it| &it.precision);
         let has_mechanisms = precisions().any(|it| it.mechanism != Mechanism::None);
         columns(self.samples(), has_mechanisms)
+    }
+}
+
+/// The CPUs on which `encoding` is opened. `None` follows a task.
+fn places(encoding: &Encoding, cpus: Option<&CpuSet>) -> Vec<Option<u32>> {
+    match (cpus, &encoding.coverage) {
+        (Some(cpus), Coverage::Everywhere) | (None, Coverage::Shared(cpus)) => {
+            cpus.iter().map(Some).collect()
+        }
+        (Some(cpus), Coverage::Cores(own) | Coverage::Shared(own)) => {
+            own.iter().filter(|&cpu| cpus.contains(cpu)).map(Some).collect()
+        }
+        // Hooks sum these for a task.
+        (None, _) if encoding.is_vpa() => Vec::new(),
+        (None, _) => vec![None],
     }
 }
 
@@ -80,7 +98,7 @@ fn row(event: &Event, encoding: &Encoding, cpu: Option<u32>) -> Vec<Cell> {
         u32::from(attr.precise_ip).into(),
         precision.mechanism.name().into(),
         precision.counter().map(Counter::name).into(),
-        precision.counter_choices().into(),
+        precision.counter_choices(",").into(),
         (!modes.is_empty()).then(|| modes.join(",")).into(),
     ]);
     row.extend(excluded.map(Cell::from));

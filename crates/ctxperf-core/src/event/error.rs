@@ -2,6 +2,7 @@ use ctxperf_kernel::descriptors::TooFewDescriptors;
 
 use super::Refusal;
 use crate::host::HostError;
+use crate::model::excerpt;
 
 /// Why an event cannot be counted.
 #[derive(Debug, thiserror::Error)]
@@ -74,19 +75,19 @@ impl EventError {
     }
 
     pub(crate) fn invalid(event: &str, problem: impl Into<String>) -> Self {
-        Self::Invalid { event: event.to_owned(), problem: problem.into() }
+        Self::Invalid { event: excerpt(event), problem: problem.into() }
     }
 
     pub(super) fn unknown(event: &str, problem: impl Into<String>) -> Self {
-        Self::Unknown { event: event.to_owned(), problem: problem.into() }
+        Self::Unknown { event: excerpt(event), problem: problem.into() }
     }
 
     pub(super) fn absent(event: &str, reason: impl Into<String>) -> Self {
-        Self::Absent { event: event.to_owned(), reason: reason.into() }
+        Self::Absent { event: excerpt(event), reason: reason.into() }
     }
 
     pub(crate) fn unavailable(event: &str, reason: impl Into<String>) -> Self {
-        Self::Unavailable { event: event.to_owned(), reason: reason.into() }
+        Self::Unavailable { event: excerpt(event), reason: reason.into() }
     }
 }
 
@@ -98,8 +99,11 @@ pub(crate) fn suggest(
 ) -> String {
     let typed = typed.to_lowercase();
     let tolerance = (typed.len() / 3).clamp(1, 3);
+    let letters = typed.chars().count();
     known
         .into_iter()
+        // The distance takes the product of the lengths to find, and is at least their difference.
+        .filter(|name| name.chars().count().abs_diff(letters) <= tolerance)
         .map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name))
         .filter(|(distance, _)| *distance <= tolerance)
         .min()

@@ -23,7 +23,7 @@ pub enum Extent {
 impl Extent {
     /// That of a PMU which is read through the CPUs of `mask`. Sysfs tells no more than those, so
     /// it is the largest part of which each has exactly one.
-    pub fn of_shared(pmu: &str, mask: &CpuSet, topology: &Topology) -> Self {
+    fn of_shared(pmu: &str, mask: &CpuSet, topology: &Topology) -> Self {
         let has_one_each = |&level: &Level| {
             topology.parts(level) == mask.len()
                 && topology.parts_holding(mask.iter(), level) == mask.len()

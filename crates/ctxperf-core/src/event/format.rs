@@ -102,6 +102,11 @@ mod tests {
         }
 
         #[test]
+        fn whatever_parses_has_a_bit(text in "config[0-5]?:([0-9]{1,2}|4294967296|[-,+ é]){0,6}") {
+            prop_assert!(text.parse::<Field>().ok().is_none_or(|field| field.max() > 0));
+        }
+
+        #[test]
         fn overlapping_fields_merge_in_any_order(masks: [u64; 2], values: [u64; 2], word in 0..5usize) {
             let packed = |order: &[usize]| {
                 let mut config = [0; 5];

@@ -10,6 +10,9 @@ use crate::model::Note;
 
 const CLOCK_IGNORES_MODES: &str = "clock_ignores_modes";
 
+/// With repeats. All the tracepoints of a kernel are under a third of it.
+pub(crate) const MOST_EVENTS: usize = 1 << 14;
+
 /// What to do on a host where counting inside guests keeps VMs from starting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Guests {
@@ -51,12 +54,18 @@ impl EventList {
         }
         let resolver = Resolver::new(host)?;
         let protect = guests == Guests::Protect && host.has_mediated_vpmu();
-        let mut positions = HashMap::new();
+        let (mut positions, mut named) = (HashMap::new(), 0);
         for (number, members) in groups.iter().enumerate() {
             for spec in members {
                 let modifiers = Modifiers::parse(&spec.letters)
                     .map_err(|problem| EventError::invalid(&spec.spelling, problem))?;
                 for mut event in resolver.events(spec)? {
+                    named += 1;
+                    if named > MOST_EVENTS {
+                        let problem =
+                            format!("a run takes at most {MOST_EVENTS} events; name fewer");
+                        return Err(EventError::invalid(&spec.spelling, problem));
+                    }
                     modify(&mut event, modifiers)?;
                     if protect {
                         list.spare_guests(&mut event)?;
@@ -141,6 +150,13 @@ impl EventList {
         &self.events
     }
 
+    /// The events of a group; none, without one.
+    pub(super) fn members_of(&self, group: Option<usize>) -> impl Iterator<Item = &Event> {
+        // Each event asks, so those in no group must not walk the list.
+        let candidates = if group.is_some() { &self.events[..] } else { &[] };
+        candidates.iter().filter(move |event| event.group == group)
+    }
+
     /// What a reader of their values must know.
     pub fn notes(&self) -> &[Note] {
         &self.notes
@@ -177,10 +193,10 @@ impl EventList {
     ) -> Result<(), EventError> {
         let text = &event.text;
         let Exclude { user, kernel, .. } = event.modifiers.exclude;
-        if event.is_clock() && (user || kernel) {
+        if event.is_clock() && (user || kernel) && !positions.contains_key(text) {
             let message =
                 format!("{text} is user and kernel time together: clocks cannot split them");
-            self.note(CLOCK_IGNORES_MODES, message);
+            self.notes.push(Note::new(CLOCK_IGNORES_MODES, message));
         }
         let position = *positions.entry(text.clone()).or_insert(self.events.len());
         let Some(earlier) = self.events.get_mut(position) else {

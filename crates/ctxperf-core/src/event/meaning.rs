@@ -8,6 +8,7 @@ use super::generic::is_model_specific;
 use super::terms::{self, Term, number, raw_code};
 use super::{EventError, Generic};
 use crate::host::{Alias, HostError, Pmu};
+use crate::model::excerpt;
 
 #[derive(Debug)]
 pub(super) struct Meaning {
@@ -96,7 +97,7 @@ fn preset<'a>(
     // A suggested rate says nothing about what is counted.
     terms::take_rate(&mut terms).map_err(malformed)?;
     if let Some(Term { name, .. }) = terms.iter().find(|term| !has_field(pmu, term.name)) {
-        return Err(malformed(format!("{} has no term `{name}`", pmu.name)).into());
+        return Err(malformed(format!("{} has no term `{}`", pmu.name, excerpt(name))).into());
     }
     terms.retain(|term| own.iter().all(|setting| setting.name != term.name));
     let blanks = terms.iter().filter(|term| term.is_blank());

@@ -37,6 +37,7 @@ pub(crate) use error::suggest;
 pub use extent::Extent;
 pub use generic::Generic;
 pub use imc::ImcMode;
+pub(crate) use list::MOST_EVENTS;
 pub use list::{EventList, Guests};
 pub(crate) use open::{Opened, Start};
 pub use per_cpu::PerCpuEvents;

@@ -95,8 +95,7 @@ impl EventList {
     /// A leader waits until its group is complete, and it alone may be pinned or exclusive.
     fn attr_in_group(&self, attempt: &Attempt<'_>, start: Start) -> Attr {
         let leads = !attempt.joins_group;
-        let group = self.events[attempt.event].group;
-        let members = || self.events.iter().filter(|event| group.is_some() && event.group == group);
+        let members = || self.members_of(self.events[attempt.event].group);
         let attr = attempt.encoding.attr;
         Attr {
             pinned: leads && (attr.pinned || members().any(|event| event.modifiers.pinned)),

@@ -136,8 +136,7 @@ impl Event {
 
     /// Whether both watch the same modes of the same PMUs, so that their quotient has a meaning.
     pub(super) fn is_comparable_to(&self, other: &Self) -> bool {
-        let pmus = |event| Self::pmus(event).collect::<Vec<_>>();
-        self.modifiers.exclude == other.modifiers.exclude && pmus(self) == pmus(other)
+        self.modifiers.exclude == other.modifiers.exclude && self.pmus().eq(other.pmus())
     }
 
     /// Whether `other` counts the same kind of thing, so that the two can be summed.

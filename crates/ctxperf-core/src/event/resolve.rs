@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use std::io;
 
 use ctxperf_kernel::perf_event::{Attr, abi};
-use ctxperf_kernel::tracefs::Tracefs;
 
 use super::error::suggest;
 use super::generic::is_model_specific;
@@ -14,7 +13,7 @@ use super::syntax::{Body, Spec};
 use super::terms::{self, Term};
 use super::vendor::Vendor;
 use super::{Encoding, Event, EventError, Generic};
-use crate::host::{Host, Pmu};
+use crate::host::{Host, Pmu, Tracepoints};
 use crate::model::CpuSet;
 
 /// A host without hardware counters.
@@ -30,7 +29,7 @@ pub(super) struct NoPmu {
 pub(super) struct Resolver<'a> {
     pub host: &'a Host,
     pub pmus: Pmus,
-    pub tracefs: OnceCell<io::Result<Tracefs>>,
+    pub tracefs: OnceCell<io::Result<Tracepoints>>,
     pub vendor: OnceCell<Result<Vendor, &'static str>>,
     /// Where each PMU's `.per-pkg` events are read.
     pub package_readers: RefCell<HashMap<String, CpuSet>>,

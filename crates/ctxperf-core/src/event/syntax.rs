@@ -5,6 +5,10 @@ use ctxperf_kernel::perf_event::{Rate, abi};
 use super::modifiers::Modifiers;
 use super::terms::{self, Term};
 use super::{EventError, Generic};
+use crate::model::excerpt;
+
+/// For one event with its group's modifiers. The longest that are meant take under 300.
+const MOST_EVENT_BYTES: usize = 1024;
 
 /// One event as written.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -76,7 +80,7 @@ pub(crate) fn parse(list: &str) -> Result<Vec<Vec<Spec<'_>>>, EventError> {
         match rest.trim_start() {
             "" => return Ok(groups),
             more => {
-                let stray = || wrong(&format!("expected a comma before `{more}`"));
+                let stray = || wrong(&format!("expected a comma before `{}`", excerpt(more)));
                 rest = more.strip_prefix(',').ok_or_else(stray)?;
             }
         }
@@ -109,6 +113,11 @@ fn breakpoint_prefix(text: &str) -> &str {
 
 impl<'a> Spec<'a> {
     fn parse(text: &'a str, shared: &str) -> Result<Self, String> {
+        if text.len() + shared.len() > MOST_EVENT_BYTES {
+            return Err(format!(
+                "it is over {MOST_EVENT_BYTES} bytes long; part events with commas"
+            ));
+        }
         let (place, rest) = text.split_at(breakpoint_prefix(text).len());
         let (head, terms, tail) = match rest.split_once('/') {
             Some((head, rest)) => {

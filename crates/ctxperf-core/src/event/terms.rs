@@ -2,6 +2,11 @@
 
 use ctxperf_kernel::perf_event::Rate;
 
+use crate::model::{excerpt, spelling};
+
+/// No PMU has a quarter as many.
+const MOST_TERMS: usize = 256;
+
 /// `name` or `name=value`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Term<'a> {
@@ -30,11 +35,15 @@ pub(super) fn parse(list: &str) -> Result<Vec<Term<'_>>, String> {
         letter == ',' && !quoted
     });
     items
-        .map(|item| {
+        .enumerate()
+        .map(|(position, item)| {
+            if position == MOST_TERMS {
+                return Err(format!("it has over {MOST_TERMS} terms; give each once"));
+            }
             let (name, value) = item.split_once('=').map_or((item, None), |(n, v)| (n, Some(v)));
             let term = Term { name: name.trim(), value: value.map(str::trim) };
             if term.name.is_empty() || term.value == Some("") {
-                return Err(format!("`{item}` is no term; write NAME or NAME=VALUE"));
+                return Err(format!("`{}` is no term; write NAME or NAME=VALUE", excerpt(item)));
             }
             Ok(term)
         })
@@ -55,7 +64,8 @@ pub(super) fn take_rate(terms: &mut Vec<Term<'_>>) -> Result<Option<Rate>, Strin
     let is_rate = |term: &mut Term<'_>| matches!(term.name, "period" | "freq");
     let Some(Term { name, value }) = terms.extract_if(.., is_rate).last() else { return Ok(None) };
     let rate = if name == "freq" { Rate::Frequency } else { Rate::Period };
-    let value = value.and_then(number).filter(|value| (1..=i64::MAX as u64).contains(value));
+    let read = if name == "freq" { spelling::frequency } else { spelling::count };
+    let value = value.and_then(|it| read(it).ok()).filter(|it| (1..=i64::MAX as u64).contains(it));
     value.map(|value| Some(rate(value))).ok_or_else(|| format!("`{name}` takes a number above 0"))
 }
 

@@ -221,6 +221,16 @@ proptest! {
     }
 
     #[test]
+    fn any_alias_is_planned_or_its_file_is_named(
+        terms in "(event|umask|edge|period|config|0x|[0-9]{1,21}|[==,,' é]){0,8}"
+    ) {
+        let (_tree, host) = test_hosts::with(&[CORE, &[("cpu/events/odd", &terms)]]);
+        if let Err(error) = resolve(&host, "odd") {
+            prop_assert!(error.to_string().contains("cpu/events/odd"), "{}", error);
+        }
+    }
+
+    #[test]
     fn a_list_splits_back_into_its_groups(groups in prop::collection::vec(prop::collection::vec(
         prop::sample::select(&[
             "cs", "r1a8:u", "a:b_c:k", "cpu/a=1,b/pp", "mem:0x10/8:w", "mem:0x10/name=a/", "mem:8",

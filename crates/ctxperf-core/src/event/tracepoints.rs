@@ -1,7 +1,6 @@
 use std::io;
 
 use ctxperf_kernel::perf_event::{Attr, abi};
-use ctxperf_kernel::tracefs::Tracefs;
 use glob::Pattern;
 
 use super::error::suggest;
@@ -9,22 +8,21 @@ use super::modifiers::Modifiers;
 use super::resolve::Resolver;
 use super::syntax::Spec;
 use super::{Encoding, Event, EventError};
+use crate::host::Tracepoints;
 
 impl Resolver<'_> {
     /// The host's tracefs, or why it is out of reach.
-    pub(super) fn tracefs(&self) -> Result<&Tracefs, String> {
-        let tracefs = self.tracefs.get_or_init(|| match self.host.is_live() {
-            true => Tracefs::open(),
-            false => Tracefs::at(&self.host.path("sys/kernel/tracing")),
-        });
+    pub(super) fn tracefs(&self) -> Result<&Tracepoints, String> {
+        let tracefs = self.tracefs.get_or_init(|| self.host.tracepoints());
         tracefs.as_ref().map_err(|cause| self.tracefs_failure(cause))
     }
 
     pub(super) fn tracefs_failure(&self, cause: &io::Error) -> String {
         match cause.kind() {
-            _ if !self.host.is_live() => {
-                format!("the saved host has no sys/kernel/tracing: {cause}")
+            io::ErrorKind::NotFound if !self.host.is_live() => {
+                "the saved host has no sys/kernel/tracing; save it again as root".to_owned()
             }
+            _ if !self.host.is_live() => cause.to_string(),
             io::ErrorKind::PermissionDenied => {
                 "no permission to read tracefs, which numbers the tracepoints; run as root, \
                  or mount it on /sys/kernel/tracing where this user can read it"
@@ -56,7 +54,7 @@ impl Resolver<'_> {
         let typed = format!("{system}:{name}");
         let mut events = Vec::new();
         for found in tracefs.matching(&globs.0, &globs.1).map_err(failed)? {
-            let Some(id) = tracefs.id(&found.system, &found.name).map_err(failed)? else {
+            let Some(id) = tracefs.id(&found).map_err(failed)? else {
                 continue;
             };
             let encoding =

@@ -1,7 +1,5 @@
 //! Which build a kernel, a module or a binary is.
 
-use std::fs;
-
 use elf::endian::AnyEndian;
 use elf::file::Class;
 use elf::note::{Note, NoteGnuBuildId, NoteIterator};
@@ -12,8 +10,8 @@ impl Host {
     /// That of a loaded module, or without one that of the kernel.
     pub(crate) fn build_id(&self, module: Option<&str>) -> Option<Vec<u8>> {
         let of_module = |name| format!("sys/module/{name}/notes/.note.gnu.build-id");
-        let notes =
-            fs::read(self.path(module.map_or("sys/kernel/notes".into(), of_module))).ok()?;
+        let path = module.map_or("sys/kernel/notes".into(), of_module);
+        let notes = self.bytes(path.as_ref()).ok()?;
         let order = if cfg!(target_endian = "big") { AnyEndian::Big } else { AnyEndian::Little };
         build_id_among(NoteIterator::new(order, Class::ELF64, 4, &notes))
     }

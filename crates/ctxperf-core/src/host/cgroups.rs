@@ -8,9 +8,7 @@ impl Host {
         let mounts = self.read("proc/mounts")?;
         let mounted = |wanted: &dyn Fn(&str, &str) -> bool| {
             mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-                [_, path, kind, options, ..] if wanted(kind, options) => {
-                    Some(path.replace("\\040", " ").replace("\\134", "\\").into())
-                }
+                [_, path, kind, options, ..] if wanted(kind, options) => Some(unescaped(path)),
                 _ => None,
             })
         };
@@ -19,6 +17,13 @@ impl Host {
         Ok(mounted(&|kind, options| kind == "cgroup" && claims(options))
             .or_else(|| mounted(&|kind, _| kind == "cgroup2")))
     }
+}
+
+/// The backslash comes last, or what it leaves could pass for another escape.
+fn unescaped(path: &str) -> PathBuf {
+    let escapes =
+        [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\043", "#"), ("\\134", "\\")];
+    escapes.iter().fold(path.to_owned(), |path, (code, letter)| path.replace(code, letter)).into()
 }
 
 #[cfg(test)]

@@ -1,13 +1,10 @@
-use std::fs::File;
-use std::io::Read;
-
 use super::{Host, HostError};
 use crate::model::CpuSet;
 
 impl Host {
     /// The CPUs that run now.
     pub fn online_cpus(&self) -> Result<CpuSet, HostError> {
-        self.cpu_list("online")
+        self.parse("sys/devices/system/cpu/online", some_cpus)
     }
 
     /// Every CPU that could come online without a reboot.
@@ -37,13 +34,18 @@ impl Host {
 
     /// The start of `/proc/cpuinfo`. The whole can take a large machine a second to write.
     pub fn first_cpu_info(&self) -> String {
-        let mut start = Vec::new();
-        let _ = File::open(self.path("proc/cpuinfo"))
-            .and_then(|it| it.take(1024).read_to_end(&mut start));
-        crate::model::text_from_bytes(&start)
+        self.start_of("proc/cpuinfo", 1024).unwrap_or_default()
     }
 
     fn cpu_list(&self, name: &str) -> Result<CpuSet, HostError> {
         self.parse(format!("sys/devices/system/cpu/{name}"), str::parse)
+    }
+}
+
+/// Parses a list that cannot be empty.
+pub(super) fn some_cpus(text: &str) -> Result<CpuSet, String> {
+    match text.parse::<CpuSet>() {
+        Ok(cpus) if cpus.is_empty() => Err("it names no CPU".to_owned()),
+        parsed => parsed.map_err(|error| error.to_string()),
     }
 }

@@ -6,14 +6,7 @@ use crate::model::CpuSet;
 impl Host {
     /// The numbers of the IRQs that exist, with or without a handler.
     pub fn irq_numbers(&self) -> Vec<u32> {
-        let entries = ["sys/kernel/irq", "proc/irq"]
-            .iter()
-            .find_map(|tree| std::fs::read_dir(self.path(tree)).ok());
-        entries
-            .into_iter()
-            .flatten()
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-            .collect()
+        self.numbers_in(if self.has("sys/kernel/irq") { "sys/kernel/irq" } else { "proc/irq" })
     }
 
     /// The CPUs that `irq` is delivered to, or `None` if it has been freed or has no CPU yet.

@@ -7,6 +7,7 @@ mod cgroups;
 mod cpu_model;
 mod cpum_sf;
 mod cpus;
+mod files;
 mod interrupts;
 mod irq;
 mod memory;
@@ -15,11 +16,14 @@ mod snapshot;
 mod steal;
 mod tasks;
 mod topology;
+mod tracepoints;
+mod tree;
+pub(crate) mod untrusted;
 mod vms;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
 pub(crate) use build_id::build_id_among;
 pub use cpu_model::X86Model;
@@ -27,14 +31,15 @@ pub use cpum_sf::CpumSf;
 pub use interrupts::{InterruptRow, Interrupts};
 pub use pmus::{Alias, Pmu, PmuKind};
 pub use topology::{Level, Place, Topology};
+pub use tracepoints::Tracepoints;
 pub use vms::{EARLY_DESCRIPTORS, HaltedVcpu, vm_name};
 
 /// A machine, seen through the tree that holds its `proc/` and `sys/`.
 #[derive(Debug, Clone)]
 pub struct Host {
     root: PathBuf,
-    /// An unpacked archive, which goes with the last copy of this value.
-    _unpacked: Option<Arc<tempfile::TempDir>>,
+    /// The files, if `root` is an archive of them.
+    archive: Option<Arc<archive::Archive>>,
 }
 
 impl PartialEq for Host {
@@ -74,7 +79,7 @@ impl Host {
 
     /// The machine saved under `root`.
     pub fn at(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), _unpacked: None }
+        Self { root: root.into(), archive: None }
     }
 
     /// Whether the running kernel is the one that this tree describes.
@@ -82,18 +87,9 @@ impl Host {
         self.root == Path::new("/")
     }
 
-    /// Where a path such as `proc/stat` is.
+    /// Where a path such as `proc/stat` is, to name it, or to open it on the live host.
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.root.join(relative)
-    }
-
-    /// Reads a whole file as text.
-    pub fn read(&self, relative: impl AsRef<Path>) -> Result<String, HostError> {
-        let path = self.path(relative);
-        match fs::read(&path) {
-            Ok(bytes) => Ok(crate::model::text_from_bytes(&bytes)),
-            Err(cause) => Err(HostError::Unreadable { path, cause }),
-        }
     }
 
     /// Reads a file and parses its trimmed text, naming the file in any error.
@@ -116,8 +112,8 @@ pub(crate) fn saved_host(files: &[(&str, &str)]) -> (tempfile::TempDir, Host) {
     let host = Host::at(tree.path());
     for (name, text) in files {
         let path = host.path(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
     }
     (tree, host)
 }

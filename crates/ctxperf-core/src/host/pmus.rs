@@ -2,14 +2,22 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::{fmt, fs, io};
 
+use super::archive::MOST_NAME_BYTES;
+use super::cpus::some_cpus;
 use super::{Host, HostError};
 use crate::model::CpuSet;
 
 pub(super) const DEVICES: &str = "sys/bus/event_source/devices";
+
+/// The largest servers have under a thousand.
+const MOST_PMUS: usize = 4096;
+
+/// Holds the flags of the first CPU. The whole of `/proc/cpuinfo` can take a second to write.
+const FIRST_FLAGS_BYTES: u64 = 4096;
 
 const SIDECARS: [&str; 4] = [".scale", ".unit", ".per-pkg", ".snapshot"];
 
@@ -67,7 +75,12 @@ pub struct Alias {
 impl Host {
     /// Every PMU, sorted by name.
     pub fn pmus(&self) -> Result<Vec<Pmu>, HostError> {
-        Ok(self.file_names(Path::new(DEVICES))?.into_iter().map(|it| Pmu::new(self, it)).collect())
+        let names = self.file_names(DEVICES)?;
+        if names.len() > MOST_PMUS {
+            let problem = format!("it has over {MOST_PMUS} PMUs, which is more than ctxperf takes");
+            return Err(HostError::Malformed { path: self.path(DEVICES), problem });
+        }
+        Ok(names.into_iter().map(|name| Pmu::new(self, name)).collect())
     }
 
     /// Whether KVM hands the PMU itself to guests, who then cannot start while it counts them.
@@ -81,7 +94,8 @@ impl Host {
     /// Whether the kernel says that it runs under a hypervisor.
     pub fn is_virtual(&self) -> bool {
         let flagged = |info: String| info.split_whitespace().any(|word| word == "hypervisor");
-        self.path("sys/hypervisor/type").exists() || self.read("proc/cpuinfo").is_ok_and(flagged)
+        self.has("sys/hypervisor/type")
+            || self.start_of("proc/cpuinfo", FIRST_FLAGS_BYTES).is_ok_and(flagged)
     }
 
     /// The first of `cpus` in each package and die.
@@ -94,16 +108,6 @@ impl Host {
             }
         }
         Ok(chosen.into_iter().collect())
-    }
-
-    pub(super) fn file_names(&self, directory: &Path) -> Result<Vec<String>, HostError> {
-        let path = self.path(directory);
-        let names = fs::read_dir(&path).and_then(|entries| {
-            entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-        });
-        let mut names: Vec<_> = names.map_err(|cause| HostError::Unreadable { path, cause })?;
-        names.sort();
-        Ok(names)
     }
 }
 
@@ -119,7 +123,8 @@ impl Pmu {
             terms: OnceCell::new(),
             events: OnceCell::new(),
         };
-        pmu.second_name = pmu.optional("alias", str::parse).ok().flatten();
+        let second_name = pmu.optional("alias", String::from_str).ok().flatten();
+        pmu.second_name = second_name.filter(|name| name.len() <= MOST_NAME_BYTES);
         pmu.is_core = matches!(pmu.name.as_str(), "cpu" | "cpum_cf") || pmu.has("cpus");
         pmu
     }
@@ -137,13 +142,11 @@ impl Pmu {
     /// What it watches.
     pub fn kind(&self) -> Result<&PmuKind, HostError> {
         // With an empty mask the PMU would be opened nowhere, and add 0 to a sum.
-        let mask = |text: &str| match text.parse::<CpuSet>() {
-            Ok(cpus) if cpus.is_empty() => Err("it names no CPU".to_owned()),
-            parsed => parsed.map_err(|error| error.to_string()),
-        };
         remember(&self.kind, || match self.is_core {
             true => self.optional("cpus", str::parse).map(PmuKind::Core),
-            false => Ok(self.optional("cpumask", mask)?.map_or(PmuKind::Other, PmuKind::Uncore)),
+            false => {
+                Ok(self.optional("cpumask", some_cpus)?.map_or(PmuKind::Other, PmuKind::Uncore))
+            }
         })
     }
 
@@ -219,7 +222,7 @@ impl Pmu {
     }
 
     fn listing(&self, directory: &str) -> BTreeSet<String> {
-        self.host.file_names(&self.file(directory)).into_iter().flatten().collect()
+        self.host.file_names(self.file(directory)).into_iter().flatten().collect()
     }
 
     fn file(&self, relative: &str) -> PathBuf {
@@ -227,7 +230,7 @@ impl Pmu {
     }
 
     fn has(&self, relative: &str) -> bool {
-        self.host.path(self.file(relative)).symlink_metadata().is_ok()
+        self.host.has(self.file(relative))
     }
 
     fn optional<T, E: fmt::Display>(
@@ -243,13 +246,7 @@ impl Pmu {
         relative: &str,
         parser: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<T, HostError> {
-        let file = self.file(relative);
-        let path = self.host.path(&file);
-        // In a saved tree it could be a pipe, which would never answer.
-        if path.metadata().is_ok_and(|it| !it.is_file()) {
-            return Err(HostError::Unreadable { path, cause: io::Error::other("it is no file") });
-        }
-        self.host.parse(file, parser)
+        self.host.parse(self.file(relative), parser)
     }
 }
 

@@ -1,13 +1,12 @@
 //! The files that a saved host consists of. Nothing is saved unless it is named here.
 
 use std::collections::{BTreeMap, HashSet};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
-
-use ctxperf_kernel::tracefs::Tracefs;
 
 use super::anonymous::Anonymiser;
 use super::pmus::DEVICES;
+use super::tracepoints::TRACING;
 use super::{CpumSf, Host};
 
 /// Numbers, and words of the kernel's own.
@@ -100,14 +99,14 @@ impl Host {
         let anonymiser = Anonymiser::new(self).map_err(io::Error::other)?;
         let mut files = Files::new();
         for path in SETTINGS.iter().map(PathBuf::from).chain(self.numbered_files()) {
-            files.extend(fs::read(self.path(&path)).map(|content| (path, content)));
+            files.extend(self.bytes(&path).map(|content| (path, content.into_owned())));
         }
-        let markers = MARKERS.iter().filter(|path| self.path(path).exists());
+        let markers = MARKERS.iter().filter(|path| self.has(path));
         files.extend(markers.map(|path| (path.into(), Vec::new())));
         for path in self.pmu_files()? {
             // An unreadable one stays, empty: without its cpumask a PMU would seem sound.
-            let content = self.path(&path).is_file().then(|| fs::read(self.path(&path)).ok());
-            files.insert(path, content.flatten().unwrap_or_default());
+            let content = self.bytes(&path).unwrap_or_default();
+            files.insert(path, content.into_owned());
         }
         for &(path, excerpt) in EXCERPTS {
             let Ok(text) = self.read(path) else { continue };
@@ -125,7 +124,7 @@ impl Host {
 
     fn numbered_files(&self) -> impl Iterator<Item = PathBuf> {
         NUMBERED.iter().flat_map(|&(directory, prefix, files)| {
-            let names = self.file_names(Path::new(directory)).unwrap_or_default().into_iter();
+            let names = self.file_names(directory).unwrap_or_default().into_iter();
             names
                 .filter(move |name| {
                     name.strip_prefix(prefix).is_some_and(|it| it.parse::<u32>().is_ok())
@@ -138,10 +137,10 @@ impl Host {
 
     fn pmu_files(&self) -> io::Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
-        for name in self.file_names(Path::new(DEVICES)).map_err(io::Error::other)? {
+        for name in self.file_names(DEVICES).map_err(io::Error::other)? {
             let pmu = Path::new(DEVICES).join(name);
             let fixed = OF_EACH_PMU.iter().map(|file| pmu.join(file));
-            paths.extend(fixed.filter(|path| self.path(path).symlink_metadata().is_ok()));
+            paths.extend(fixed.filter(|path| self.has(path)));
             for directory in ["format", "events"].map(|it| pmu.join(it)) {
                 let names = self.file_names(&directory).unwrap_or_default();
                 paths.extend(names.iter().map(|name| directory.join(name)));
@@ -152,19 +151,16 @@ impl Host {
 
     /// Those of the kernel itself. Probes and users' events have names that people chose.
     fn tracepoint_ids(&self) -> io::Result<Files> {
-        const TRACING: &str = "sys/kernel/tracing";
-        let tracefs =
-            if self.is_live() { Tracefs::open()? } else { Tracefs::at(&self.path(TRACING))? };
-        let probes = tracefs.read("dynamic_events")?.unwrap_or_default();
-        let probes = String::from_utf8_lossy(&probes);
+        let tracepoints = self.tracepoints()?;
+        let probes = tracepoints.probes()?;
         let probes: HashSet<_> =
             probes.lines().filter_map(|it| it.split([':', ' ', '\t']).nth(1)).collect();
         let mut files = Files::new();
-        for found in tracefs.list()? {
+        for found in tracepoints.list()? {
             let name = format!("{}/{}", found.system, found.name);
             if !probes.contains(name.as_str()) && !found.system.starts_with("user_events") {
-                let file = format!("events/{name}/id");
-                files.extend(tracefs.read(&file)?.map(|id| (Path::new(TRACING).join(file), id)));
+                let path = format!("{TRACING}/events/{name}/id").into();
+                files.extend(tracepoints.id(&found)?.map(|id| (path, format!("{id}\n").into())));
             }
         }
         Ok(files)

@@ -33,11 +33,6 @@ impl Host {
         stat.rsplit_once(") ").is_some_and(|(_, state)| !state.starts_with(['Z', 'X']))
     }
 
-    pub(super) fn numbers_in(&self, directory: &str) -> Vec<u32> {
-        let entries = std::fs::read_dir(self.path(directory)).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-    }
-
     /// The process that a thread belongs to, or the same id if the thread is gone.
     pub fn process_of(&self, tid: u32) -> u32 {
         let status = self.read(format!("proc/{tid}/status")).unwrap_or_default();

@@ -40,7 +40,7 @@ impl Host {
 
     /// Whether its KVM is PVM, which runs guests as ordinary code and so traces no exit.
     pub fn has_pvm(&self) -> bool {
-        self.path("sys/module/kvm_pvm").exists()
+        self.has("sys/module/kvm_pvm")
     }
 
     /// Whether one thread enters the guest for all the vCPUs of a core, as on POWER8.
@@ -85,7 +85,7 @@ impl Host {
 
     /// A process's arguments, each ended by a zero. None, once it has exited.
     pub fn command_line(&self, pid: u32) -> Vec<u8> {
-        fs::read(self.path(format!("proc/{pid}/cmdline"))).unwrap_or_default()
+        self.bytes(format!("proc/{pid}/cmdline").as_ref()).unwrap_or_default().into_owned()
     }
 
     /// The name of a running VM.

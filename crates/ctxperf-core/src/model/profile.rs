@@ -1,6 +1,7 @@
 //! A recording's samples, summed by stack and named. Every `u32` that names something is a position
 //! in one of the profile's lists.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -171,11 +172,9 @@ impl Profile {
     /// What a graph roots a stack at: its handler or VM, or else the name of its task.
     pub fn root_of(&self, stack: &Stack) -> String {
         let context = &self.contexts[stack.context as usize];
-        match context.kind {
-            ContextKind::Task | ContextKind::Idle | ContextKind::Unknown => {
-                self.tasks[stack.task as usize].comm.clone()
-            }
-            _ => context.label(),
+        match context.kind.is_rooted_at_task() {
+            true => self.tasks[stack.task as usize].comm.clone(),
+            false => context.label(),
         }
     }
 
@@ -219,17 +218,16 @@ impl Profile {
         self.add_up();
     }
 
-    /// The event with samples here that is the same as one of `other`, whatever their modifiers.
-    pub fn counterpart_of(&self, other: &Self, event: u32) -> Option<u32> {
-        let is_modifiers = |it: &str| it.chars().all(|letter| "ukhIGHpPDeSW".contains(letter));
-        let bare = |name: &'_ str| match name.rsplit_once([':', '/']) {
-            Some((start, letters)) if is_modifiers(letters) => start.to_owned(),
-            _ => name.to_owned(),
-        };
-        let wanted = &other.events[event as usize].name;
-        let sampled = || (0..).zip(&self.events).filter(|(_, event)| event.recorded > 0);
-        let alike = || sampled().find(|(_, it)| bare(&it.name) == bare(wanted));
-        sampled().find(|(_, it)| it.name == *wanted).or_else(alike).map(|(number, _)| number)
+    /// For each event of `other`, the one with samples here that is the same, whatever their modifiers.
+    pub fn counterparts_of(&self, other: &Self) -> Vec<Option<u32>> {
+        let (mut same, mut alike) = (HashMap::new(), HashMap::new());
+        for (number, event) in (0..).zip(&self.events).filter(|(_, event)| event.recorded > 0) {
+            same.entry(&event.name).or_insert(number);
+            alike.entry(event.bare_name()).or_insert(number);
+        }
+        let counterpart =
+            |it: &SampledEvent| same.get(&it.name).or(alike.get(it.bare_name())).copied();
+        other.events.iter().map(counterpart).collect()
     }
 }
 
@@ -245,6 +243,11 @@ impl ContextKind {
     /// Its name in reports.
     pub fn name(self) -> &'static str {
         ["task", "idle", "hardirq", "softirq", "thread", "guest", "unknown"][self as usize]
+    }
+
+    /// Whether a stack's root is its task, as opposed to a handler or a VM.
+    pub(crate) fn is_rooted_at_task(self) -> bool {
+        matches!(self, Self::Task | Self::Idle | Self::Unknown)
     }
 }
 

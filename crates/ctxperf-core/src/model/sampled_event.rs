@@ -23,8 +23,10 @@ pub struct SampledEvent {
     pub throttles: u64,
     /// The level that it was opened with.
     pub precise_ip: u8,
-    /// Such as `PDist on gp0`, if the recorder tells of one.
+    /// Such as `PDist` or `none`, if the recorder tells.
     pub mechanism: Option<String>,
+    /// The counters that this needs one of, such as `fixed0,gp0`.
+    pub counter_choices: Option<String>,
 }
 
 /// How many samples were lost.
@@ -56,14 +58,29 @@ impl SampledEvent {
             1 => "throttled once".to_owned(),
             times => format!("throttled {} times", count(times)),
         };
-        let mechanism = self.mechanism.iter().map(|it| format!(" ({it})"));
-        let exact = self.exact_share().map(|it| format!(", {:.1}% marked exact", it * 100.0));
+        let mechanism = self.mechanism.iter().filter(|it| *it != "none").map(|name| {
+            match &self.counter_choices {
+                Some(counters) => format!(" ({name} on {})", counters.replace(',', " or ")),
+                None => format!(" ({name})"),
+            }
+        });
+        let exact =
+            self.marked_exact_share().map(|it| format!(", {:.1}% marked exact", it * 100.0));
         let details: String = mechanism.chain(exact).collect();
         format!("{samples}, {lost}, {throttling}, precise level {}{details}", self.precise_ip)
     }
 
+    /// Its name without modifiers.
+    pub(super) fn bare_name(&self) -> &str {
+        let are_modifiers = |it: &str| it.chars().all(|letter| "ukhIGHpPDeSW".contains(letter));
+        match self.name.rsplit_once([':', '/']) {
+            Some((start, letters)) if are_modifiers(letters) => start,
+            _ => &self.name,
+        }
+    }
+
     /// `None` where nothing was asked to mark samples, and nothing did.
-    pub fn exact_share(&self) -> Option<f64> {
+    pub fn marked_exact_share(&self) -> Option<f64> {
         let is_told = self.recorded > 0 && (self.marked_exact > 0 || self.precise_ip > 0);
         is_told.then(|| self.marked_exact as f64 / self.recorded as f64)
     }

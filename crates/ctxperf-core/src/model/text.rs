@@ -1,4 +1,8 @@
+use std::borrow::Cow;
 use std::fmt::Write;
+
+/// More than any event or name that is meant, and few enough to read in a message.
+const MOST_QUOTED_LETTERS: usize = 200;
 
 /// Decodes a name from the kernel, up to its first NUL.
 ///
@@ -14,6 +18,27 @@ pub fn text_from_bytes(bytes: &[u8]) -> String {
         }
     }
     text
+}
+
+/// The UTF-8 of a text file, which may have been saved with a byte order mark or as UTF-16.
+pub(crate) fn as_utf8(file: &[u8]) -> Cow<'_, [u8]> {
+    let from_utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units).into_bytes().into()
+    };
+    match file {
+        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => rest.into(),
+    }
+}
+
+/// As much of some input as an error should quote.
+pub(crate) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(MOST_QUOTED_LETTERS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
 #[cfg(test)]

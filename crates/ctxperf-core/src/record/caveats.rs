@@ -31,7 +31,7 @@ impl Summary<'_> {
                 "changes of context were lost; the context is unknown from each loss to the next change",
             ),
             (
-                "context_unknown",
+                "filtered_after_loss",
                 self.tally().unplaced,
                 "samples count as filtered because their context was unknown after a loss",
             ),
@@ -169,10 +169,10 @@ impl Summary<'_> {
             );
             note("own_samples", &what);
         }
-        if row.unsampled() > 0 {
+        if let Some(unsampled @ 1..) = row.unsampled() {
             let what = format!(
                 "happened {} more times, for which the kernel took no sample and counted no loss",
-                number(row.unsampled())
+                number(unsampled)
             );
             note("unsampled", &what);
         }
@@ -230,7 +230,7 @@ fn context_caveats(stream: &Stream) -> impl Iterator<Item = (&'static str, &'sta
         ),
         (
             stream.facility != Facility::Inline,
-            "probe_included",
+            "hooks_sampled",
             "also samples the hooks that follow contexts, which can be half of a handler that takes \
              a microsecond; with -g, they show as callees of bpf_trace_run",
         ),

@@ -12,7 +12,7 @@ use super::facility::Facility;
 use super::loss_log::{self, LossLog};
 use super::plan::Stream;
 use super::ring::{Label, Role};
-use super::sources::Source;
+use super::source::Source;
 
 /// How many samples were lost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +44,7 @@ pub(super) struct Account {
     /// What full rings cost it.
     pub overflow: Loss,
     /// Events that should each have been a sample, and for which the kernel took none.
-    pub unsampled: u64,
+    pub unsampled: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -119,10 +119,10 @@ impl Ledger {
             let tally: Tally = seen.iter().map(|seen| seen.tallies[position]).sum();
             let missing = missing_events(stream, tally, readout);
             let (overflow, unsampled) = match (readout.lost, missing) {
-                (Some(lost), _) if readout.has_failed => (Loss::AtLeast(lost), 0),
-                (Some(lost), _) => (Loss::Exactly(lost), missing.unwrap_or(0).saturating_sub(lost)),
-                (None, Some(missing)) => (Loss::Exactly(missing), 0),
-                (None, None) => (share, 0),
+                (Some(lost), _) if readout.has_failed => (Loss::AtLeast(lost), None),
+                (Some(lost), _) => (Loss::Exactly(lost), missing.map(|it| it.saturating_sub(lost))),
+                (None, Some(missing)) => (Loss::Exactly(missing), None),
+                (None, None) => (share, None),
             };
             Account { tally, readout, overflow, unsampled }
         };

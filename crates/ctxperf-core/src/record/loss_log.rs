@@ -12,7 +12,7 @@ use ctxperf_data::synthetic::Synthesizer;
 use super::RecordError;
 use super::plan::Stream;
 use super::ring::Channel;
-use super::sources::Source;
+use super::source::Source;
 
 #[derive(Debug, Default)]
 pub(super) struct LossLog {

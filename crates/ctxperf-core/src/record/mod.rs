@@ -18,6 +18,7 @@ mod queue;
 mod recorder;
 mod ring;
 mod rounds;
+mod source;
 mod sources;
 mod summary;
 #[cfg(test)]

@@ -89,7 +89,7 @@ impl Plan {
     fn sparing_guests(mut self) -> Self {
         let message = "cycles is sampled without PEBS, as VMs are running: PEBS takes no samples \
                        inside guests, and turns off their own; -e cycles:P uses it all the same";
-        self.notes.push(Note::new("guests_spared", message));
+        self.notes.push(Note::new("pebs_avoided", message));
         self
     }
 
@@ -111,7 +111,7 @@ impl Plan {
     }
 
     fn of(host: &Host, events: EventList, options: Options) -> Result<Self, EventError> {
-        let counts_loss = !host.is_live() || super::sources::kernel_counts_loss();
+        let counts_loss = !host.is_live() || super::source::kernel_counts_loss();
         let most_hz = host.max_sample_rate().unwrap_or(USUAL_MOST_HZ);
         let (mut notes, mut taken) = (Vec::new(), BTreeSet::new());
         let events = events.sampled(|event, encoding| {

@@ -301,13 +301,13 @@ fn prologue(
         Synthesizer::new(&mut records, Trailer { id: Stream::id_at(0), ..Trailer::default() });
     let mut notes = plan.warnings();
     notes.extend(plan.sees_kernel().then(|| kernel.describe(&mut out)).flatten());
-    let (with_data, files) = (plan.tracking().data_mappings, pipeline.build_ids.files());
-    notes.extend(describe::describe_tasks(&plan.host, target, with_data, &mut out, &files));
+    let (with_data, mut files) = (plan.tracking().data_mappings, pipeline.build_ids.files());
+    notes.extend(describe::describe_tasks(&plan.host, target, with_data, &mut out, &mut files));
     for (position, stream) in streams.iter().enumerate() {
         let precision = PrecisionPlan {
             level: stream.attr.precise_ip,
             mechanism: stream.precision.mechanism.name().to_owned(),
-            counters: stream.precision.counter_choices().unwrap_or_default(),
+            counters: stream.precision.counter_choices(",").unwrap_or_default(),
         };
         precision.append_to(&mut records, Stream::id_at(position));
         if plan.options.logs_contexts && stream.facility.samples_from_hardirq() {

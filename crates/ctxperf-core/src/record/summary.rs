@@ -89,7 +89,7 @@ impl<'a> Summary<'a> {
                 Column::new("elapsed_ns", "elapsed", Unit::Nanoseconds),
                 (self.elapsed.as_nanos() as u64).into(),
             ),
-            (Column::new("bytes", "size", Unit::Bytes), self.bytes.into()),
+            (Column::new("written_bytes", "size", Unit::Bytes), self.bytes.into()),
             (Column::for_people("rings", Unit::Label), self.rings_text().into()),
             (count("samples"), tally.kept.into()),
             (count("lost"), loss.count().into()),
@@ -137,9 +137,10 @@ impl<'a> Summary<'a> {
         );
         let coverage = |row: &Row<'_>| row.imc_trace().map(|_| self.coverage);
         let is_cycled = rows.iter().any(|row| coverage(row).is_some());
-        table.column(Column::new("coverage", "COVERAGE", Unit::Share).shown_if(is_cycled), |row| {
-            coverage(row)?.share()
-        });
+        table.column(
+            Column::new("coverage_share", "COVERAGE", Unit::Share).shown_if(is_cycled),
+            |row| coverage(row)?.share(),
+        );
         table.column(Column::for_programs("late_cycles", Unit::Count), |row| {
             coverage(row).map(|it| it.late_cycles)
         });
@@ -152,8 +153,8 @@ impl<'a> Summary<'a> {
             Row::mechanisms,
         );
         table.column(
-            Column::new("exact_share", "MARKED EXACT", Unit::Share).shown_if(is_precise),
-            Row::exact_share,
+            Column::new("marked_exact_share", "MARKED EXACT", Unit::Share).shown_if(is_precise),
+            Row::marked_exact_share,
         );
         table.column(Column::for_programs("unsampled", Unit::Count), Row::unsampled);
         table.finish()
@@ -166,7 +167,7 @@ impl<'a> Summary<'a> {
         table.column(column("cpu"), |it| it.cpu);
         table.column(column("start_bytes"), |it| it.sizes.start);
         table.column(column("end_bytes"), |it| end_bytes(it));
-        table.column(column("max_bytes"), |it| it.sizes.policy.most_bytes);
+        table.column(column("limit_bytes"), |it| it.sizes.policy.most_bytes);
         table.column(column("steps"), |it| it.gauges.steps.load(Ordering::Relaxed));
         table.column(column("samples"), |it| it.gauges.samples.load(Ordering::Relaxed));
         Log { field: Some("rings"), title: String::new(), table: table.finish() }
@@ -217,7 +218,7 @@ impl Row<'_> {
     }
 
     /// `None` where no hardware is there to mark them, which says nothing of their skid.
-    fn exact_share(&self) -> Option<f64> {
+    fn marked_exact_share(&self) -> Option<f64> {
         let tally = self.tally().filter(|it| it.exact > 0 || self.precise_streams().count() > 0)?;
         Some(tally.exact as f64 / tally.kept as f64)
     }
@@ -227,8 +228,9 @@ impl Row<'_> {
         if self.streams.is_empty() { Loss::Unknown } else { losses.sum() }
     }
 
-    pub(super) fn unsampled(&self) -> u64 {
-        self.streams.iter().map(|it| it.1.unsampled).sum()
+    /// `None` unless every event should have given a sample, and the kernel counts loss apart.
+    pub(super) fn unsampled(&self) -> Option<u64> {
+        self.tally().and(self.streams.iter().map(|it| it.1.unsampled).sum())
     }
 
     /// For hardware that drops samples unseen, those that came of those that its rate should give.

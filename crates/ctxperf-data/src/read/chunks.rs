@@ -1,18 +1,14 @@
-//! Cutting the records into runs that can be read apart, and unpacking those that are compressed.
+//! Cutting the records into runs that can be read apart.
 
 use std::borrow::Cow;
 use std::fmt;
 
-use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
-
-use super::ReadError;
 use super::cursor::Order;
-use super::record::Raw;
+use super::record::{Raw, plain_records};
+use super::unpack::{CHUNK_BYTES, Growth, Unpacker};
+use super::{Limit, ReadError};
 use crate::record::{Header, kind};
 use crate::writer::FILLER_TAG;
-
-/// Small enough to stay in a cache between being cut and being read.
-const CHUNK_BYTES: usize = 256 << 10;
 
 /// One file's records.
 #[derive(Debug, Clone, Copy)]
@@ -21,6 +17,8 @@ pub(super) struct Part<'a> {
     offset: u64,
     /// Whether a header says that they end here, so that a record which does not is damage.
     is_whole: bool,
+    /// The offset up to which they are in the cache, so that short chunks do not each fetch them.
+    warm_until: u64,
 }
 
 /// Whole records.
@@ -54,27 +52,16 @@ pub struct Chunks<'a> {
     position: u64,
     ending: Ending,
     unpacker: Option<Unpacker<'a>>,
-}
-
-/// All of a file's compressed records are one stream, which they cut anywhere.
-struct Unpacker<'a> {
-    decoder: Decoder<'static>,
-    input: &'a [u8],
-    /// That of the record that `input` is in.
-    offset: u64,
-    /// Whether the decoder may hold more than it had room to give.
-    has_more: bool,
-    /// The start of a record.
-    carry: Vec<u8>,
+    growth: Growth,
 }
 
 impl<'a> Part<'a> {
     pub(super) fn whole(records: &'a [u8], offset: u64) -> Self {
-        Self { records, offset, is_whole: true }
+        Self { records, offset, is_whole: true, warm_until: 0 }
     }
 
     pub(super) fn open_ended(records: &'a [u8], offset: u64) -> Self {
-        Self { records, offset, is_whole: false }
+        Self { records, offset, is_whole: false, warm_until: 0 }
     }
 
     fn advance(&mut self, bytes: usize) -> &'a [u8] {
@@ -105,11 +92,19 @@ impl Chunk<'_> {
     pub fn damage(&self, record: &Raw<'_>) -> ReadError {
         let (kind, bytes) = (record.kind, record.bytes());
         let cause = format!("a record of type {kind} does not fit its {bytes} bytes");
+        let when = if matches!(self.bytes, Cow::Owned(_)) { "once unpacked, " } else { "" };
+        ReadError::damaged(self.offset_of(record), format!("{when}{cause}"))
+    }
+
+    /// The error for one of them that takes the recording past a limit.
+    pub fn excess(&self, record: &Raw<'_>, limit: Limit) -> ReadError {
+        ReadError::PastLimit { offset: self.offset_of(record), limit }
+    }
+
+    fn offset_of(&self, record: &Raw<'_>) -> u64 {
         match self.bytes {
-            Cow::Borrowed(_) => {
-                ReadError::damaged(self.offset + record.position - self.position, cause)
-            }
-            Cow::Owned(_) => ReadError::damaged(self.offset, format!("once unpacked, {cause}")),
+            Cow::Borrowed(_) => self.offset + record.position - self.position,
+            Cow::Owned(_) => self.offset,
         }
     }
 }
@@ -117,7 +112,8 @@ impl Chunk<'_> {
 impl<'a> Chunks<'a> {
     pub(super) fn new(parts: Vec<Part<'a>>, order: Order) -> Self {
         let (parts, part) = (parts.into_iter(), Part::whole(&[], 0));
-        Self { parts, part, order, position: 0, ending: Ending::default(), unpacker: None }
+        let (ending, growth) = Default::default();
+        Self { parts, part, order, position: 0, ending, unpacker: None, growth }
     }
 
     /// Known once there are no more.
@@ -129,20 +125,23 @@ impl<'a> Chunks<'a> {
         loop {
             if let Some(unpacker) = self.unpacker.as_mut().filter(|it| it.is_busy()) {
                 let (before, offset) = (unpacker.input.len(), unpacker.offset);
-                let bytes = unpacker.whole_records(self.order)?;
+                let bytes = unpacker.records(self.order, &mut self.growth)?;
                 let stored = before - unpacker.input.len();
                 return Ok(Some(self.chunk(Cow::Owned(bytes), stored, offset)));
             }
             if self.part.records.is_empty() {
-                let unfinished = self.unpacker.take().filter(|it| !it.carry.is_empty());
+                let unfinished = self.unpacker.take().filter(Unpacker::is_within_record);
                 self.ending.cut_at = self.ending.cut_at.or(unfinished.map(|it| it.offset));
                 let Some(next) = self.parts.next() else { return Ok(None) };
                 self.part = next;
                 continue;
             }
             let offset = self.part.offset;
-            warm(self.part.records, self.order);
-            let plain = plain_bytes(self.part.records, self.order, CHUNK_BYTES);
+            if offset >= self.part.warm_until {
+                warm(self.part.records, self.order);
+                self.part.warm_until = offset + CHUNK_BYTES as u64;
+            }
+            let plain = plain_bytes(self.part.records, self.order);
             if plain > 0 {
                 let bytes = self.part.advance(plain);
                 return Ok(Some(self.chunk(Cow::Borrowed(bytes), plain, offset)));
@@ -183,7 +182,7 @@ impl<'a> Chunks<'a> {
     }
 
     fn end_early<T>(&mut self) -> Result<Option<T>, ReadError> {
-        let Part { records, offset, is_whole } = self.part;
+        let Part { records, offset, is_whole, .. } = self.part;
         self.part.advance(records.len());
         let size = records.get(6..).and_then(|rest| self.order.cursor(rest).u16());
         // What a killed recorder had not yet written can read as zeros.
@@ -227,43 +226,11 @@ impl fmt::Debug for Chunks<'_> {
     }
 }
 
-impl Unpacker<'_> {
-    fn new(offset: u64) -> Result<Self, ReadError> {
-        let decoder = Decoder::new().map_err(|cause| ReadError::damaged(offset, cause.to_string()));
-        Ok(Self { decoder: decoder?, input: &[], offset, has_more: false, carry: Vec::new() })
-    }
-
-    fn is_busy(&self) -> bool {
-        self.has_more || !self.input.is_empty()
-    }
-
-    fn whole_records(&mut self, order: Order) -> Result<Vec<u8>, ReadError> {
-        let damaged = |cause| ReadError::damaged(self.offset, cause);
-        let mut bytes = Vec::with_capacity(CHUNK_BYTES);
-        bytes.append(&mut self.carry);
-        let (start, mut input) = (bytes.len(), InBuffer::around(self.input));
-        let unpacked = self.decoder.run(&mut input, &mut OutBuffer::around_pos(&mut bytes, start));
-        unpacked.map_err(|cause| damaged(format!("zstd cannot unpack a record: {cause}")))?;
-        self.input = &self.input[input.pos()..];
-        self.has_more = bytes.len() == bytes.capacity();
-        let whole = plain_bytes(&bytes, order, usize::MAX);
-        let size = bytes.get(whole + 6..).and_then(|rest| order.cursor(rest).u16());
-        if size.is_some_and(|size| usize::from(size) <= bytes.len() - whole) {
-            return Err(damaged("once unpacked, it holds something that is no record".to_owned()));
-        }
-        self.carry = bytes.split_off(whole);
-        Ok(bytes)
-    }
-}
-
-/// The length of the ordinary, whole records that `bytes` start with, until that is `enough`.
-fn plain_bytes(bytes: &[u8], order: Order, enough: usize) -> usize {
-    const SPECIAL: [u32; 4] =
-        [kind::HEADER_TRACING_DATA, kind::AUXTRACE, kind::COMPRESSED, kind::COMPRESSED2];
-    let mut length = 0;
-    while length < enough
-        && let Some(record) = Raw::read(&bytes[length..], order, 0)
-        && !SPECIAL.contains(&record.kind)
+/// The length of the ordinary, whole records that `bytes` start with, until that fills a chunk.
+fn plain_bytes(bytes: &[u8], order: Order) -> usize {
+    let (mut records, mut length) = (plain_records(bytes, order), 0);
+    while length < CHUNK_BYTES
+        && let Some(record) = records.next()
     {
         length += record.bytes();
     }

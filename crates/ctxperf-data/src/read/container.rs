@@ -1,10 +1,10 @@
 //! The header of a file or a pipe, which tells where the records are.
 
-use super::ReadError;
 use super::attr::{Attr, Events};
 use super::chunks::{Chunks, Part};
 use super::cursor::{Cursor, Order};
 use super::description::Description;
+use super::{Limit, ReadError};
 
 const PIPE_HEADER_BYTES: u64 = 16;
 
@@ -104,12 +104,15 @@ impl<'a> Container<'a> {
         // Lists of ids do not overlap, so together they are no longer than the file.
         let mut room = file.len();
         for (number, entry) in entries.chunks_exact(each).enumerate() {
+            let offset = table.offset + (number * each) as u64;
+            Limit::EVENTS
+                .check(number + 1)
+                .map_err(|limit| ReadError::PastLimit { offset, limit })?;
             let (attr, ids) = entry.split_at(each - SECTION_BYTES);
             let ids = Section::read(&mut self.order.cursor(ids)).and_then(|it| it.within(file));
             let (Some(attr), Some(ids)) =
                 (Attr::read(attr, self.order), ids.filter(|it| it.len() <= room))
             else {
-                let offset = table.offset + (number * each) as u64;
                 return Err(ReadError::damaged(offset, "an event's ids lie outside the file"));
             };
             room -= ids.len();

@@ -1,5 +1,6 @@
 //! What a recording's sections say of it.
 
+use super::Limit;
 use super::cursor::{Cursor, Order};
 use super::record::Raw;
 use crate::feature::FeatureId;
@@ -70,6 +71,8 @@ impl Description {
             for _ in 0..count {
                 content.take(attr_bytes.into())?;
                 let (ids, name) = (content.u32()?, content.string()?.to_vec());
+                Limit::NAME_BYTES.check(name.len()).ok()?;
+                Limit::EVENTS.check(self.events.len() + 1).ok()?;
                 self.events.push(NamedEvent { id: content.words(ids.into())?.get(0), name });
             }
         } else if is(FeatureId::ClockReference) {

@@ -7,14 +7,17 @@ mod chunks;
 mod container;
 mod cursor;
 mod description;
+mod limit;
 mod record;
 mod sample;
+mod unpack;
 
 pub use self::attr::{Attr, Events};
 pub use self::chunks::{Chunk, Chunks, Ending};
 pub use self::container::Container;
 pub use self::cursor::{Order, Words};
 pub use self::description::{Description, NamedEvent};
+pub use self::limit::Limit;
 pub use self::record::{Map, Own, Raw, Record};
 pub use self::sample::{Sample, UserCopy};
 
@@ -35,6 +38,20 @@ pub enum ReadError {
         /// What is wrong there.
         cause: String,
     },
+    /// It holds more than any real one does.
+    #[error(
+        "at offset {offset} ({offset:#x}) it is past the limit of {limit}; record it again with \
+         less, or cut it off there to read what comes before"
+    )]
+    PastLimit {
+        /// As for damage.
+        offset: u64,
+        /// Which one.
+        limit: Limit,
+    },
+    /// Its directory has too many files.
+    #[error("it is past the limit of {}; record it again with fewer --threads", Limit::PARTS)]
+    TooManyParts,
     /// It ends before it has told what its records look like.
     #[error("it is cut off at offset {0}, within its header; copy it again")]
     NoHeader(u64),
@@ -52,8 +69,10 @@ impl ReadError {
     /// Where in the file it is, if anywhere.
     pub fn offset(&self) -> Option<u64> {
         match self {
-            Self::Damaged { offset, .. } | Self::NoHeader(offset) => Some(*offset),
-            Self::NoRecording(_) | Self::Incomplete | Self::TooLarge => None,
+            Self::Damaged { offset, .. }
+            | Self::PastLimit { offset, .. }
+            | Self::NoHeader(offset) => Some(*offset),
+            Self::NoRecording(_) | Self::Incomplete | Self::TooManyParts | Self::TooLarge => None,
         }
     }
 

@@ -106,6 +106,20 @@ pub enum Own<'a> {
     Vm { pid: u32, name: &'a [u8] },
 }
 
+impl<'a> Record<'a> {
+    /// The name or the path that it gives to something.
+    pub fn name(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::Map(Map { path: name, .. })
+            | Self::Comm { name, .. }
+            | Self::KernelSymbol { name, .. }
+            | Self::EventName { name, .. }
+            | Self::Own(Own::Handler { name, .. } | Own::Vm { name, .. }) => Some(name),
+            _ => None,
+        }
+    }
+}
+
 impl<'a> Raw<'a> {
     #[inline]
     pub(super) fn read(bytes: &'a [u8], order: Order, position: u64) -> Option<Self> {
@@ -209,6 +223,18 @@ impl<'a> Raw<'a> {
         let (path, identity) = (before_nul(body.rest), identity.filter(|it| it.2 != 0));
         Some(Map { pid, start, length, file_offset, path, is_executable, identity, build_id })
     }
+}
+
+/// The whole records that `bytes` start with, up to one that is compressed or has data behind it.
+#[inline]
+pub(super) fn plain_records(mut bytes: &[u8], order: Order) -> impl Iterator<Item = Raw<'_>> {
+    const SPECIAL: [u32; 4] =
+        [kind::HEADER_TRACING_DATA, kind::AUXTRACE, kind::COMPRESSED, kind::COMPRESSED2];
+    std::iter::from_fn(move || {
+        let record = Raw::read(bytes, order, 0).filter(|it| !SPECIAL.contains(&it.kind))?;
+        bytes = &bytes[record.bytes()..];
+        Some(record)
+    })
 }
 
 /// The inner `None` is an old perf's record of this kind, or a filler.

@@ -3,14 +3,14 @@
 #![allow(missing_docs, reason = "bpf/abi.h is the one place that documents these")]
 #![allow(missing_debug_implementations, reason = "zerocopy derives a marker type for each field")]
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// Declares C structs, and records their layouts for the test against the compiled programs.
 macro_rules! structs {
     ($($c_name:literal $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
         $(
             #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-            #[derive(FromBytes, IntoBytes, Immutable)]
+            #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
             #[repr(C)]
             pub struct $name { $(pub $field: $type),* }
 
@@ -52,7 +52,9 @@ macro_rules! enums {
 pub const MAX_COUNTERS: usize = 8;
 pub const HISTOGRAM_BUCKETS: usize = 256;
 pub const DEFERRED_WORK_GAPS: u64 = 10;
+pub const MAX_CGROUP_DEPTH: usize = 32;
 pub const SLOTS_PER_STOCKING: u32 = 128;
+pub const SLOTS_PER_COPYING: usize = 32;
 pub const MAX_VPMU_STATES: u32 = 32_768;
 pub const ARM_CYCLE_COUNTER: u8 = 31;
 pub const NO_COUNTER: u8 = u8::MAX;
@@ -87,12 +89,14 @@ enums! {
     "tally" Tally {
         UnmatchedEntry, UnmatchedExit, HookReentered, ReadingDisturbed, DetailDropped, RunDropped,
         VcpuDropped, StallDropped, RunSplit, SwitchUnseen, UncertainNs, StaleTimes, StoodIn,
+        CgroupTooDeep,
     }
 }
 
 structs! {
     "config" Config {
-        counters: u32,
+        counters: u16,
+        counter_words: u16,
         always_running: u32,
         by_context: u8,
         by_victim: u8,
@@ -133,6 +137,7 @@ structs! {
         charges_begun: u64,
         histogram: [u32; HISTOGRAM_BUCKETS],
     }
+    "slot_copy" SlotCopy { key: Key, is_found: u64, slot: Slot }
     "frame" Frame {
         key: Key,
         victim: Actor,
@@ -248,9 +253,25 @@ structs! {
     }
 }
 
+impl Config {
+    /// Takes, for each of at most [`MAX_COUNTERS`], whether it never has to take turns.
+    pub fn set_counters(&mut self, always_running: impl IntoIterator<Item = bool>) {
+        for (index, is_always_running) in (0..).zip(always_running) {
+            self.counters = index + 1;
+            self.counter_words = 3 * index + if is_always_running { 1 } else { 3 };
+            self.always_running |= u32::from(is_always_running) << index;
+        }
+    }
+}
+
 impl Actor {
     pub fn kind(&self) -> ActorKind {
         ActorKind::from_raw(self.kind).unwrap_or(ActorKind::Unknown)
+    }
+
+    /// Whether it is a device's handler, or the thread of one.
+    pub fn is_device(&self) -> bool {
+        matches!(self.kind(), ActorKind::Hardirq | ActorKind::Thread)
     }
 }
 

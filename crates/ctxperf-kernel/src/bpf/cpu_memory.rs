@@ -67,12 +67,16 @@ impl CpuMemory {
     }
 
     /// How often the hooks of all CPUs have tallied something, as of now.
-    pub fn tally(&self, what: Tally) -> u64 {
-        let entries = (0..self.entries).filter_map(|index| self.entry(index));
+    pub(super) fn tally(&self, what: Tally) -> u64 {
+        (0..self.entries).map(|index| self.tally_on(index, what)).sum()
+    }
+
+    /// The same for one CPU.
+    pub fn tally_on(&self, index: u32, what: Tally) -> u64 {
         // SAFETY: the field is mapped and aligned, and hooks change it as one whole word.
-        entries
-            .map(|it| unsafe { (&raw const (*it.cpu).tallies[what as usize]).read_volatile() })
-            .sum()
+        self.entry(index).map_or(0, |entry| unsafe {
+            (&raw const (*entry.cpu).tallies[what as usize]).read_volatile()
+        })
     }
 
     /// Whether the hooks work on this CPU.

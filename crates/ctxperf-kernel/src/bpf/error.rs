@@ -1,5 +1,7 @@
 use std::io;
 
+use crate::descriptors::TooFewDescriptors;
+
 /// Why BPF cannot do its work here.
 #[derive(Debug, thiserror::Error)]
 pub enum BpfError {
@@ -9,6 +11,11 @@ pub enum BpfError {
          boot a kernel built with CONFIG_DEBUG_INFO_BTF=y, or count without contexts in `ctxperf stat`"
     )]
     NoBtf,
+    /// Nothing tells whether it does.
+    #[error(
+        "/sys is not mounted, and has the kernel's BTF; mount sysfs there, read-only if you like"
+    )]
+    NoSysfs,
     /// The caller may not trace.
     #[error(
         "telling contexts apart needs BPF, and this user lacks {missing}; \
@@ -34,6 +41,21 @@ pub enum BpfError {
     /// A tracepoint that every mode needs is absent.
     #[error("this kernel has no `{0}` tracepoint for BPF; boot one built with CONFIG_BPF_EVENTS=y")]
     NoTracepoint(&'static str),
+    /// The maps, programs and hooks each take a descriptor.
+    #[error(transparent)]
+    Descriptors(#[from] TooFewDescriptors),
+    /// The maps are made whole at the start.
+    #[error(
+        "the kernel has no memory for ctxperf's BPF maps; raise the memory limit of this cgroup, \
+         or measure fewer CPUs with -C"
+    )]
+    NoMemory,
+    /// The kernel never got to the end of a program.
+    #[error(
+        "signals kept interrupting the kernel while it checked ctxperf's BPF programs; \
+         try again, and let nothing stop the process during its start"
+    )]
+    Interrupted,
     /// The kernel did not accept the programs.
     #[error(
         "the kernel rejected ctxperf's BPF programs: {cause}; ctxperf needs Linux 5.10 or later, \

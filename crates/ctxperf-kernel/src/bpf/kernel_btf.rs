@@ -1,10 +1,17 @@
 use std::collections::HashSet;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::Path;
 
 use libbpf_rs::btf::Btf;
 use libbpf_rs::btf::types::{DataSec, Typedef, Var};
 
 use super::BpfError;
+use super::error::During;
 use super::load::route_library_messages;
+
+/// Has a file for the kernel, and one for each module.
+pub(super) const BTF_DIRECTORY: &str = "/sys/kernel/btf";
 
 /// What the running kernel's BTF says it offers.
 #[derive(Debug)]
@@ -18,7 +25,15 @@ impl KernelBtf {
     /// Reads the BTF of the running kernel.
     pub fn read() -> Result<Self, BpfError> {
         route_library_messages();
-        let btf = Btf::from_path("/sys/kernel/btf/vmlinux").map_err(|_| BpfError::NoBtf)?;
+        let path = format!("{BTF_DIRECTORY}/vmlinux");
+        let btf = match Btf::from_path(&path) {
+            // libbpf's error does not tell a missing file from one that it cannot use.
+            Err(_) if File::open(&path).is_err_and(|it| it.kind() == ErrorKind::NotFound) => {
+                let has_sysfs = Path::new("/sys/kernel").exists();
+                return Err(if has_sysfs { BpfError::NoBtf } else { BpfError::NoSysfs });
+            }
+            btf => btf.during("read the kernel's BTF")?,
+        };
         let tracepoints = btf
             .type_by_kind::<Typedef<'_>>()
             .filter_map(|typedef| typedef.name()?.to_str()?.strip_prefix("btf_trace_"))

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+use std::io::{self, Write};
 use std::{env, fs};
 
 use libbpf_rs::{ErrorKind, Object, ObjectBuilder, OpenObject, PrintLevel};
@@ -8,7 +10,9 @@ use zerocopy::IntoBytes;
 use super::BpfError;
 use super::abi::{Config, MAX_COUNTERS, SOFTIRQS, Target, Vector};
 use super::error::During;
+use super::kernel_btf::BTF_DIRECTORY;
 use super::{vcpus, vpmu};
+use crate::descriptors;
 
 /// libelf reads the object in place, so it must be aligned as a file in memory would be.
 #[repr(C, align(8))]
@@ -30,12 +34,18 @@ pub(super) fn full_object() -> &'static [u8] {
 /// Programs that user space runs itself.
 pub(super) const INTRODUCE: &str = "introduce";
 pub(super) const START_CPU: &str = "start_cpu";
+pub(super) const COPY_SLOTS: &str = "copy_slots";
 pub(super) const POKE_CPU: &str = "poke_cpu";
 
 /// The kernel's `PID_MAX_LIMIT`.
 const PID_LIMIT: u32 = 1 << 22;
 /// Room for about 4,000 stalls between two polls.
-const STALL_RING_BYTES: u32 = 2 << 20;
+pub(super) const STALL_RING_BYTES: u32 = 2 << 20;
+
+/// No object has more maps, with those that libbpf makes of its variables.
+const MOST_MAPS: usize = 32;
+/// The programs that we may run ourselves, the types, and what reads the stalls and the names.
+const OTHER_DESCRIPTORS: usize = 12;
 
 /// A program and the tracepoint that runs it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,11 +99,14 @@ pub struct Blueprint {
     pub capacities: Capacities,
     /// The hooks that may be attached later. No other hook's program is loaded.
     pub hooks: Vec<Hook>,
+    /// How many events the caller goes on to open, so that one refusal can name all that it takes.
+    pub events: usize,
 }
 
 impl Blueprint {
     pub(super) fn load(&self) -> Result<Object, BpfError> {
         require_privilege()?;
+        descriptors::reserve(self.descriptors())?;
         route_library_messages();
         if self.config == Config::default() {
             return self.load_object(compiled!("plain.bpf.o"));
@@ -107,12 +120,22 @@ impl Blueprint {
         }
     }
 
+    /// The most that are open at one time. libbpf has one for each module only while it loads.
+    fn descriptors(&self) -> usize {
+        let programs: BTreeSet<&str> = self.hooks.iter().map(|hook| hook.program).collect();
+        let modules = fs::read_dir(BTF_DIRECTORY).map_or(0, Iterator::count);
+        MOST_MAPS + OTHER_DESCRIPTORS + programs.len() + modules.max(self.hooks.len() + self.events)
+    }
+
     fn load_object(&self, bytes: &[u8]) -> Result<Object, BpfError> {
         let mut object =
             ObjectBuilder::default().open_memory(bytes).during("open the BPF object")?;
         self.configure(&mut object).during("size the BPF maps")?;
         with_unlimited_locked_memory(|| object.load()).map_err(|cause| match cause.kind() {
             _ if is_locked_down() => BpfError::LockedDown,
+            // The verifier gives up at any pending signal, and libbpf after five tries.
+            ErrorKind::WouldBlock => BpfError::Interrupted,
+            ErrorKind::OutOfMemory => BpfError::NoMemory,
             // The verifier's refusal is EACCES, of the same kind as EPERM.
             ErrorKind::PermissionDenied if !may_create_maps() => BpfError::Forbidden,
             _ => BpfError::Rejected { cause },
@@ -124,6 +147,7 @@ impl Blueprint {
             let name = program.name();
             let controls = name == INTRODUCE
                 || name == START_CPU
+                || name == COPY_SLOTS
                 || vpmu::PROGRAMS.iter().any(|&it| name == it)
                 || (name == POKE_CPU && self.config.counters > 0)
                 || (vcpus::PROGRAMS.iter().any(|&it| name == it) && self.config.by_vcpu != 0);
@@ -183,10 +207,8 @@ impl Blueprint {
 }
 
 fn require_privilege() -> Result<(), BpfError> {
-    let held = capabilities(None)
-        .map_err(Into::<std::io::Error>::into)
-        .during("read our capabilities")?
-        .effective;
+    let held =
+        capabilities(None).map_err(io::Error::from).during("read our capabilities")?.effective;
     let holds = |wanted: CapabilitySet| held.intersects(wanted | CapabilitySet::SYS_ADMIN);
     let missing = match (holds(CapabilitySet::BPF), holds(CapabilitySet::PERFMON)) {
         (true, true) => return Ok(()),
@@ -237,6 +259,19 @@ fn with_unlimited_locked_memory<T>(work: impl FnOnce() -> T) -> T {
 
 /// libbpf prints to stderr by default, which would bury our one message.
 pub(super) fn route_library_messages() {
-    let print: fn(PrintLevel, String) = |_, message| eprint!("{message}");
+    let print: fn(PrintLevel, String) = |_, message| drop(write!(io::stderr(), "{message}"));
     libbpf_rs::set_print(env::var_os("CTXPERF_BPF_LOG").map(|_| (PrintLevel::Info, print)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_map_has_a_descriptor_reserved() {
+        for bytes in [full_object(), compiled!("vpmu.bpf.o")] {
+            let maps = ObjectBuilder::default().open_memory(bytes).unwrap().maps().count();
+            assert!(maps <= MOST_MAPS, "{maps}");
+        }
+    }
 }

@@ -4,39 +4,29 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd};
 use std::ptr;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Instant;
 
 use libbpf_rs::{
-    ErrorKind, Link, Map, MapCore, MapFlags, MapHandle, Object, ProgramMut, ProgramType,
-    RingBuffer, RingBufferBuilder,
+    ErrorKind, Link, Map, MapCore, MapFlags, Object, ProgramMut, ProgramType, RingBuffer,
+    RingBufferBuilder,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::abi::{Actor, ActorKind, Key, MAX_COUNTERS, Name, SOFTIRQS, Slot, Stall, Tally};
-use super::cpu_memory::PATIENCE;
+use super::abi::{MAX_COUNTERS, Stall, Tally};
 use super::error::{During, check};
-use super::load::{INTRODUCE, POKE_CPU, START_CPU};
-use super::{Blueprint, BpfError, CpuMemory, Hook, typed_map};
+use super::load::{INTRODUCE, POKE_CPU, STALL_RING_BYTES, START_CPU};
+use super::slot_copies::SlotCopies;
+use super::{Blueprint, BpfError, Capacities, CpuMemory, Hook, NameTable, typed_map};
+use crate::priority::ahead_of_ordinary_tasks;
 
 /// The loaded programs and their maps. Nothing is pinned, so all of it ends with the process.
 pub struct Probes {
     stall_ring: RingBuffer<'static>,
     stalls: Rc<RefCell<Vec<Stall>>>,
     memory: CpuMemory,
+    pub(super) slot_copies: RefCell<SlotCopies>,
     names: NameTable,
+    capacities: Capacities,
     object: Object,
-}
-
-/// The names that the hooks have saved, which any thread may ask for.
-#[derive(Debug, Clone)]
-pub struct NameTable(Arc<MapHandle>);
-
-impl NameTable {
-    /// The name that a device's handler had when it first ran.
-    pub fn name_of(&self, handler: &Actor) -> Result<Option<Name>, BpfError> {
-        typed_map::lookup(&*self.0, handler).during("read a handler's name")
-    }
 }
 
 /// Hooks that stay attached while this lives.
@@ -68,9 +58,11 @@ impl Probes {
         })
         .during("open the stall log")?;
         let stall_ring = ring.build().during("open the stall log")?;
-        let names =
-            MapHandle::try_from(&map(&object, "names")?).during("open the table of names")?;
-        let probes = Self { stall_ring, stalls, memory, names: NameTable(names.into()), object };
+        let names = NameTable::of(&map(&object, "names")?)?;
+        let copies = SlotCopies::map(&map(&object, "slot_copies")?).during("map the sums")?;
+        let slot_copies = RefCell::new(copies);
+        let capacities = blueprint.capacities;
+        let probes = Self { stall_ring, stalls, memory, slot_copies, names, capacities, object };
         probes.run(INTRODUCE, None, &[])?;
         Ok(probes)
     }
@@ -96,10 +88,10 @@ impl Probes {
         tracepoint: BorrowedFd<'_>,
     ) -> Result<Attached, BpfError> {
         let program = self.program(hook.program)?;
-        // The link closes its descriptor.
         let event = tracepoint.try_clone_to_owned().during("attach to a tracepoint")?;
-        let link =
-            program.attach_perf_event(event.into_raw_fd()).during("attach to a tracepoint")?;
+        let link = program.attach_perf_event(event.as_raw_fd()).during("attach to a tracepoint")?;
+        // The link will close it.
+        let _ = event.into_raw_fd();
         Ok(Attached { links: vec![link] })
     }
 
@@ -109,6 +101,11 @@ impl Probes {
             ProgramType::Tracing => program.attach_trace(),
             _ => program.attach_raw_tracepoint(hook.tracepoint),
         })
+    }
+
+    /// The sizes of the tables.
+    pub fn capacities(&self) -> Capacities {
+        self.capacities
     }
 
     /// The context stacks.
@@ -135,9 +132,10 @@ impl Probes {
         event: BorrowedFd<'_>,
     ) -> Result<(), BpfError> {
         let entry = cpu * MAX_COUNTERS as u32 + index as u32;
-        self.map("counters")?
-            .update(entry.as_bytes(), event.as_raw_fd().as_bytes(), MapFlags::ANY)
-            .during("hand a counter to BPF")
+        let (counters, event) = (self.map("counters")?, event.as_raw_fd());
+        // If this is preempted, its CPU hides KVM's tracepoints until it runs again.
+        let update = || counters.update(entry.as_bytes(), event.as_bytes(), MapFlags::ANY);
+        ahead_of_ordinary_tasks(update).during("hand a counter to BPF")
     }
 
     /// Lets go of a CPU's counters, which the map would otherwise keep counting.
@@ -165,62 +163,6 @@ impl Probes {
         Ok(())
     }
 
-    /// Creates the slot of a CPU and handler, for a hook that cannot claim one itself.
-    pub fn reserve_slot(&self, key: &Key) -> Result<(), BpfError> {
-        let table = self.map("handlers")?;
-        table
-            .update(typed_map::key_prefix(&table, key), Slot::default().as_bytes(), MapFlags::ANY)
-            .during("reserve a slot")
-    }
-
-    /// Visits a whole copy of every slot in use.
-    pub fn for_each_slot(&self, mut visit: impl FnMut(Key, &Slot)) -> Result<(), BpfError> {
-        let mut torn: Vec<Key> = Vec::new();
-        let mut sort =
-            |key: Key, slot: &Slot| if slot.is_whole() { visit(key, slot) } else { torn.push(key) };
-        for table in ["handlers", "details"] {
-            typed_map::for_each(&self.map(table)?, &mut sort).during("read the table of sums")?;
-        }
-        typed_map::for_each(&self.map("softirqs")?, |index: u32, slot: &Slot| {
-            let handler = Actor {
-                kind: ActorKind::Softirq as u32,
-                number: index % SOFTIRQS,
-                ..Actor::default()
-            };
-            if slot.charges_begun > 0 {
-                sort(Key { cpu: (index / SOFTIRQS).into(), handler, ..Key::default() }, slot);
-            }
-        })
-        .during("read the table of sums")?;
-        for key in torn {
-            if let Some(slot) = self.slot(&key)? {
-                visit(key, &slot);
-            }
-        }
-        Ok(())
-    }
-
-    /// Reads one slot.
-    pub fn slot(&self, key: &Key) -> Result<Option<Slot>, BpfError> {
-        let plain = key.victim.kind() == ActorKind::None && key.cause.kind() == ActorKind::None;
-        let index = key.cpu as u32 * SOFTIRQS + key.handler.number;
-        let (table, key) = match key.handler.kind() {
-            _ if !plain => ("details", key.as_bytes()),
-            ActorKind::Softirq if key.handler.number < SOFTIRQS => ("softirqs", index.as_bytes()),
-            _ => ("handlers", key.as_bytes()),
-        };
-        let table = self.map(table)?;
-        let started = Instant::now();
-        loop {
-            let slot: Option<Slot> =
-                typed_map::lookup(&table, key).during("read the table of sums")?;
-            if slot.as_ref().is_none_or(Slot::is_whole) || started.elapsed() > PATIENCE {
-                return Ok(slot);
-            }
-            std::thread::yield_now();
-        }
-    }
-
     /// The names of devices' handlers.
     pub fn names(&self) -> &NameTable {
         &self.names
@@ -235,7 +177,9 @@ impl Probes {
 
     /// Takes the stalls logged since the last call.
     pub fn take_stalls(&self) -> Result<Vec<Stall>, BpfError> {
-        self.stall_ring.consume().during("read the stall log")?;
+        // No more than the ring holds, or many CPUs could keep us here for ever.
+        let most = STALL_RING_BYTES as usize / size_of::<Stall>();
+        check(self.stall_ring.consume_raw_n(most)).during("read the stall log")?;
         Ok(self.stalls.take())
     }
 

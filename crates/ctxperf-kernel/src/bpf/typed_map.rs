@@ -9,8 +9,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::error::check;
 
-const BATCH_ENTRIES: usize = 256;
-
 /// Looks up a key, of which the map may use only the first bytes.
 pub(super) fn lookup<K: IntoBytes + Immutable + ?Sized, V: FromBytes>(
     map: &impl MapCore,
@@ -28,51 +26,24 @@ pub(super) fn key_prefix<'key>(
     bytes.get(..map.key_size() as usize).unwrap_or(bytes)
 }
 
-/// Visits every entry. Keys shorter than `K` are filled up with zeros.
+/// Every key of a hash map from which nothing is deleted meanwhile, filled up with zeros.
 ///
-/// libbpf-rs has an iterator for this, but it hides errors and takes a short batch for the last
-/// one, which in a hash map it need not be.
-pub(super) fn for_each<K: FromBytes + IntoBytes, V: FromBytes + IntoBytes>(
-    map: &Map<'_>,
-    mut visit: impl FnMut(K, &V),
-) -> io::Result<()> {
-    let key_size = map.key_size() as usize;
-    if key_size > size_of::<K>() || map.value_size() as usize != size_of::<V>() {
+/// libbpf-rs has an iterator for this, but it takes any error for the end.
+pub(super) fn keys<K: FromBytes + IntoBytes>(map: &Map<'_>) -> io::Result<Vec<K>> {
+    if map.key_size() as usize > size_of::<K>() {
         return Err(io::Error::other("its layout is not the expected one"));
     }
-    let mut keys = vec![0_u8; key_size * BATCH_ENTRIES];
-    let mut values: Vec<V> = (0..BATCH_ENTRIES).map(|_| V::new_zeroed()).collect();
-    let mut position = 0_u32;
-    let mut resume_at: *mut u32 = ptr::null_mut();
+    let mut keys: Vec<K> = Vec::new();
     loop {
-        let mut count = BATCH_ENTRIES as u32;
-        let stopped_at = &raw mut position;
-        // SAFETY: both buffers hold `count` entries of the map's sizes, any bytes are a valid
-        // `V`, and the position in a hash map or an array is one `u32`.
-        let status = check(unsafe {
-            libbpf_sys::bpf_map_lookup_batch(
-                map.as_fd().as_raw_fd(),
-                resume_at.cast(),
-                stopped_at.cast(),
-                keys.as_mut_ptr().cast(),
-                values.as_mut_ptr().cast(),
-                &raw mut count,
-                ptr::null(),
-            )
-        });
-        resume_at = stopped_at;
-        let finished = match status {
-            Ok(()) => false,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => true,
+        let (last, mut next) = (keys.last().map_or(ptr::null(), ptr::from_ref), K::new_zeroed());
+        // SAFETY: `last` is null or a key, `next` has room for one, and any bytes are a valid `K`.
+        match check(unsafe {
+            let next = (&raw mut next).cast();
+            libbpf_sys::bpf_map_get_next_key(map.as_fd().as_raw_fd(), last.cast(), next)
+        }) {
+            Ok(()) => keys.push(next),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(keys),
             Err(error) => return Err(error),
-        };
-        for (bytes, value) in keys.chunks_exact(key_size).zip(&values).take(count as usize) {
-            let mut key = K::new_zeroed();
-            key.as_mut_bytes()[..key_size].copy_from_slice(bytes);
-            visit(key, value);
-        }
-        if finished {
-            return Ok(());
         }
     }
 }

@@ -43,9 +43,12 @@ impl Probes {
 
     /// Each state that a counter was seen in.
     pub fn vpmu_states(&self) -> Result<Vec<(VpmuState, VpmuSightings)>, BpfError> {
-        let mut states = Vec::new();
-        typed_map::for_each(&self.map(STATES)?, |state, seen| states.push((state, *seen)))
-            .during("read the table of guests' counters")?;
+        const READING: &str = "read the table of guests' counters";
+        let (table, mut states) = (self.map(STATES)?, Vec::new());
+        for state in typed_map::keys::<VpmuState>(&table).during(READING)? {
+            let seen = typed_map::lookup(&table, &state).during(READING)?;
+            states.extend(seen.map(|seen| (state, seen)));
+        }
         Ok(states)
     }
 

@@ -17,6 +17,10 @@ use rustix::io::Errno;
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 use zerocopy::IntoBytes;
 
+/// A signal interrupts the wait for a task that is in `exec`. But `EINTR` is also how the kernel
+/// refuses a uprobe that ftrace has, so trying again must end.
+const OPEN_ATTEMPTS: usize = 3;
+
 /// Where an event counts.
 #[derive(Debug, Clone, Copy)]
 pub enum Scope<'a> {
@@ -91,11 +95,15 @@ impl PerfEvent {
         };
         let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         let flags = (flags | abi::PERF_FLAG_FD_CLOEXEC).into();
-        let mut raw = attr.to_raw();
-        // SAFETY: `raw` is writable and at least as large as its `size` field says.
-        let fd = checked(unsafe {
-            perf_event_open_sys::perf_event_open(&raw mut raw, pid, cpu, leader, flags)
-        })?;
+        let attempt = |_| {
+            let mut raw = attr.to_raw();
+            // SAFETY: `raw` is writable and at least as large as its `size` field says.
+            checked(unsafe {
+                perf_event_open_sys::perf_event_open(&raw mut raw, pid, cpu, leader, flags)
+            })
+        };
+        let outcome = (0..OPEN_ATTEMPTS).map(attempt).find(|it| *it != Err(Errno::INTR));
+        let fd = outcome.unwrap_or(Err(Errno::INTR))?;
         // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }

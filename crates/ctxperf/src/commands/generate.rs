@@ -1,17 +1,16 @@
 //! `ctxperf generate`: man pages and shell completions, from the same definitions as `--help`.
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 
-use crate::Cli;
+use crate::{Cli, output};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -51,9 +50,8 @@ impl Generate {
 
     fn write(&self, relative: impl AsRef<Path>, content: &[u8]) -> Result<()> {
         let path = self.directory.join(relative);
-        fs::create_dir_all(path.parent().unwrap_or(&self.directory))
-            .and_then(|()| fs::write(&path, content))
-            .with_context(|| format!("cannot write {}", path.display()))
+        output::create_parents(&path)?;
+        output::write_file(&path, content)
     }
 }
 

@@ -8,7 +8,7 @@ use ctxperf_core::context::Selector;
 use ctxperf_core::count::irq::{IrqMeasurement, IrqOptions};
 use ctxperf_core::event::PerCpuEvents;
 
-use crate::flags::{EventFlags, OutputFlags, RunFlags, duration};
+use crate::flags::{EventFlags, OutputFlags, RunFlags, duration, lists};
 use crate::output::print_once;
 use crate::session::Session;
 
@@ -28,7 +28,7 @@ pub struct Irq {
     irq: Vec<Selector>,
 
     /// Split each handler's row further
-    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    #[arg(long, value_name = "KEYS", value_delimiter = ',', value_parser = lists::key::<Key>())]
     by: Vec<Key>,
 
     /// Draw a latency histogram for each row

@@ -14,7 +14,8 @@ use glob::{MatchOptions, Pattern};
 
 use crate::failure::Usage;
 use crate::flags::OutputFlags;
-use crate::output;
+use crate::flags::lists::Word;
+use crate::{output, session};
 
 const EVENT_KINDS: [&str; 7] =
     ["hardware", "cache", "software", "breakpoint", "pmu", "vendor", "tracepoint"];
@@ -43,7 +44,7 @@ pub struct List {
 
     /// Show only these kinds [default: all, but vendor and tracepoint only when searching]
     #[arg(short, long = "kind", value_name = "KINDS", value_delimiter = ',')]
-    #[arg(value_parser = PossibleValuesParser::new(EVENT_KINDS.into_iter().chain([METRIC]).chain(INTERRUPT_KINDS)))]
+    #[arg(value_parser = Word(PossibleValuesParser::new(EVENT_KINDS.into_iter().chain([METRIC]).chain(INTERRUPT_KINDS))))]
     kinds: Vec<String>,
 
     /// Also list the metrics that this TOML file defines
@@ -94,6 +95,7 @@ impl From<Available<'_>> for Entry {
 
 impl List {
     pub fn run(self) -> Result<ExitCode> {
+        session::demand_descriptors_for_files()?;
         let search = self.search.as_deref().map(Search::new).transpose()?;
         let host = self.root.as_deref().map_or_else(|| Ok(Host::live()), Host::saved)?;
         let (mut entries, mut notes) = (Vec::new(), Vec::new());
@@ -134,7 +136,7 @@ impl List {
         if self.wants_any(&["hardirq", "vector"]) {
             match host.interrupts() {
                 Ok(table) => entries.extend(table.rows.iter().flat_map(|row| handlers(host, row))),
-                Err(error) => notes.push(Note::new("no_interrupts", error.to_string())),
+                Err(error) => notes.push(Note::new("interrupts_unreadable", error.to_string())),
             }
         }
         if self.wants_any(&["softirq"]) {
@@ -144,7 +146,7 @@ impl List {
                     name: row.label,
                     ..Entry::default()
                 })),
-                Err(error) => notes.push(Note::new("no_softirqs", error.to_string())),
+                Err(error) => notes.push(Note::new("softirqs_unreadable", error.to_string())),
             }
         }
     }

@@ -17,7 +17,7 @@ use ctxperf_data::writer::Sink;
 use ctxperf_kernel::perf_event::{CallGraph, Rate};
 
 use crate::failure::{self, Usage};
-use crate::flags::{EventFlags, OutputFlags, RunFlags, TargetFlags, duration, sampling};
+use crate::flags::{EventFlags, OutputFlags, RunFlags, TargetFlags, duration, number, sampling};
 use crate::output::{Output, RecordingFile, StatusLine, print_once};
 use crate::session::{End, Limits, Span, Step};
 
@@ -78,6 +78,7 @@ pub struct Record {
 
     /// Read the rings with N threads [default: one for every 16 CPUs]
     #[arg(long, value_name = "N", help_heading = "Buffers")]
+    #[arg(value_parser = number::count::<NonZeroUsize>)]
     threads: Option<NonZeroUsize>,
 
     /// Leave the readers at the workload's priority
@@ -144,7 +145,6 @@ impl Record {
             RunFlags { duration: self.duration, interval: None, command: self.command.clone() };
         let limits = Limits::new(run.clone())?.until_exit_of(self.target.tasks());
         let mut span = limits.prepare()?;
-        ctxperf_kernel::signals::survive_file_size_limit();
 
         let target =
             target.or(span.command_pid().map(Target::Command)).unwrap_or(Target::Cpus(Cpus::All));

@@ -6,14 +6,14 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use ctxperf_core::analyze::{Depth, Filter, Key, Request, SymbolOptions, View};
-use ctxperf_core::export::profile::{self as export, Weight};
+use ctxperf_core::export::profile::{self as export, MOST_PPROF_EVENTS, Weight};
 use ctxperf_core::export::{Format as TableFormat, note_text, printable};
-use ctxperf_core::model::Profile;
+use ctxperf_core::model::{Profile, spelling};
 
 use crate::failure::Usage;
-use crate::flags::{FilterFlags, OutputFlags};
+use crate::flags::{FilterFlags, OutputFlags, lists};
 use crate::output::{Document, Output};
-use crate::session::Reader;
+use crate::session::{self, Reader};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,6 +38,7 @@ pub struct Report {
 
     /// Give a row to each value of these keys [default: comm,dso,symbol]
     #[arg(long, short_alias = 's', alias = "sort", value_name = "KEYS", value_delimiter = ',')]
+    #[arg(value_parser = lists::key::<By>())]
     by: Vec<By>,
 
     /// Also give each row's total, with all that it calls
@@ -77,7 +78,8 @@ pub struct Report {
 
     /// Show this many rows of each event; 0 is all. JSON and CSV always have all.
     #[arg(long, value_name = "N", default_value_t = 40, help_heading = "Output")]
-    top: usize,
+    #[arg(value_parser = spelling::count)]
+    top: u64,
 
     /// What the numbers of folded stacks are
     #[arg(long, default_value = "samples", help_heading = "Output")]
@@ -133,6 +135,7 @@ enum Number {
 
 impl Report {
     pub fn run(mut self) -> Result<ExitCode> {
+        session::demand_descriptors_for_files()?;
         let format = self.settle_format()?;
         let (keys, filter) = (self.keys(), self.filter.filter());
         let request = self.request(format, &keys, &filter);
@@ -150,12 +153,18 @@ impl Report {
                     "only one of the recordings has callers; compare them in a table without --children"
                 );
             }
+            let sampled = profile.events.iter().filter(|event| event.samples > 0).count();
+            if format == Format::Pprof && sampled > MOST_PPROF_EVENTS {
+                bail!(
+                    "{sampled} events are past the limit of {MOST_PPROF_EVENTS} for pprof; choose some with -e"
+                );
+            }
             Ok((profile, base))
         };
         if format == Format::Table {
             let mut output = Output::open(&self.output, false)?;
             let (profile, base) = read()?;
-            let most = if self.top == 0 { usize::MAX } else { self.top };
+            let most = self.top.try_into().ok().filter(|&top| top > 0).unwrap_or(usize::MAX);
             let rows_for_people = (self.output.format() == TableFormat::Text).then_some(most);
             let view = View { keys, depth: self.depth(), rows_for_people };
             output.print(&view.report(&profile, base.as_ref()))?;

@@ -1,6 +1,7 @@
 //! `ctxperf serve`: interrupts, contexts, VMs and counters, for Prometheus.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use ctxperf_core::event::{Event, EventList};
 use ctxperf_core::host::{Host, Level};
 
 use crate::failure::Usage;
-use crate::flags::{EventFlags, MetricFlags, OutputFlags, duration};
+use crate::flags::{EventFlags, MetricFlags, OutputFlags, duration, lists, number};
 use crate::output::print_once;
 use crate::serve::{self, Detail, Plan, address};
 
@@ -36,7 +37,7 @@ pub struct Serve {
     listen: SocketAddr,
 
     /// Give series to each value of these keys
-    #[arg(long, value_name = "KEYS", value_delimiter = ',')]
+    #[arg(long, value_name = "KEYS", value_delimiter = ',', value_parser = lists::key::<Key>())]
     by: Vec<Key>,
 
     #[command(flatten)]
@@ -46,7 +47,7 @@ pub struct Serve {
     metrics: MetricFlags,
 
     /// Work out the metrics of -M over this time
-    #[arg(short = 'I', long, default_value = "10s")]
+    #[arg(short = 'I', long, alias = "interval-print", default_value = "10s")]
     #[arg(value_parser = duration::milliseconds_by_default)]
     interval: Duration,
 
@@ -61,8 +62,15 @@ pub struct Serve {
 
     /// Give no metric more series than this, and sum the rest under overflow="true"
     #[arg(long, value_name = "N", default_value_t = 10_000)]
-    #[arg(value_parser = clap::value_parser!(u32).range(50..))]
+    #[arg(value_parser = series_limit)]
     max_series: u32,
+}
+
+fn series_limit(text: &str) -> Result<u32, String> {
+    match number::count::<NonZeroU32>(text)?.get() {
+        ..50 => Err("a histogram needs more series; write 50 or more".into()),
+        limit => Ok(limit),
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

@@ -13,7 +13,7 @@ use ctxperf_core::host::{Host, Level, Topology};
 use ctxperf_core::model::Note;
 
 use crate::failure::Usage;
-use crate::flags::{EventFlags, MetricFlags, OutputFlags, RunFlags, TargetFlags};
+use crate::flags::{EventFlags, MetricFlags, OutputFlags, RunFlags, TargetFlags, lists, number};
 use crate::output;
 use crate::session::{End, Session};
 
@@ -32,7 +32,7 @@ pub struct Stat {
     events: EventFlags,
 
     /// Give a row to each value of these keys
-    #[arg(long, value_name = "KEYS", value_delimiter = ',')]
+    #[arg(long, value_name = "KEYS", value_delimiter = ',', value_parser = lists::key::<Key>())]
     by: Vec<Key>,
 
     #[command(flatten)]
@@ -40,6 +40,7 @@ pub struct Stat {
 
     /// Run COMMAND this many times, and give the mean and the spread
     #[arg(short, long, value_name = "N", help_heading = "Run")]
+    #[arg(value_parser = number::count::<NonZeroU32>)]
     repeat: Option<NonZeroU32>,
 
     #[command(flatten)]

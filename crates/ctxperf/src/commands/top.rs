@@ -39,7 +39,7 @@ pub struct Top {
     no_vms: bool,
 
     /// Update at this interval; a bare number is milliseconds
-    #[arg(short = 'I', long, default_value = "1s", help_heading = "Run")]
+    #[arg(short = 'I', long, alias = "interval-print", default_value = "1s", help_heading = "Run")]
     #[arg(value_parser = duration::milliseconds_by_default)]
     interval: Duration,
 

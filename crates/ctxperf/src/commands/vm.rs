@@ -7,7 +7,7 @@ use ctxperf_core::count::vm::{VmMeasurement, VmOptions, VpmuMeasurement};
 use ctxperf_core::count::{Cpus, Target};
 
 use crate::failure::Usage;
-use crate::flags::{EventFlags, OutputFlags, RunFlags, TargetFlags};
+use crate::flags::{EventFlags, OutputFlags, RunFlags, TargetFlags, lists};
 use crate::output::print_once;
 use crate::session::Session;
 
@@ -26,7 +26,7 @@ Examples:
 #[command(mut_arg("tids", |flag| flag.help("Measure the vCPUs that these threads run")))]
 pub struct Vm {
     /// Split each VM's row
-    #[arg(long, value_name = "KEYS", value_delimiter = ',')]
+    #[arg(long, value_name = "KEYS", value_delimiter = ',', value_parser = lists::key::<Key>())]
     by: Vec<Key>,
 
     /// Also show the switches between a guest and its own guests

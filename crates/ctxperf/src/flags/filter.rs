@@ -1,7 +1,9 @@
 //! The flags that choose among a recording's samples.
 
 use ctxperf_core::analyze::{Filter, Key, Window};
-use ctxperf_core::model::CpuSet;
+use ctxperf_core::model::{CpuSet, spelling};
+
+use super::lists::Ids;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Filters, each a list of names or globs")]
@@ -15,12 +17,12 @@ pub struct FilterFlags {
     comm: Vec<String>,
 
     /// Only these processes
-    #[arg(short, long, value_name = "PIDS", value_delimiter = ',')]
-    pid: Vec<u32>,
+    #[arg(short, long, value_name = "PIDS")]
+    pid: Vec<Ids>,
 
     /// Only these threads
-    #[arg(short, long, value_name = "TIDS", value_delimiter = ',')]
-    tid: Vec<u32>,
+    #[arg(short, long, value_name = "TIDS")]
+    tid: Vec<Ids>,
 
     /// Only samples in these binaries, by path or by name
     #[arg(long, alias = "dsos", value_name = "FILES")]
@@ -39,7 +41,7 @@ pub struct FilterFlags {
     context: Vec<String>,
 
     /// Only these CPUs, such as 0,2-3
-    #[arg(short = 'C', long, value_name = "CPUS")]
+    #[arg(short = 'C', long, value_name = "CPUS", value_parser = spelling::cpus)]
     cpu: Option<CpuSet>,
 
     /// Only this stretch: since the first sample (1s,2.5s), in shares (50%,), or by time stamps
@@ -49,7 +51,7 @@ pub struct FilterFlags {
 
 impl FilterFlags {
     pub fn filter(&self) -> Filter {
-        let texts = |ids: &[u32]| ids.iter().map(u32::to_string).collect();
+        let texts = |lists: &[Ids]| Ids::all_of(lists).iter().map(u32::to_string).collect();
         let mut values = vec![
             (Key::Comm, self.comm.clone()),
             (Key::Pid, texts(&self.pid)),

@@ -7,10 +7,13 @@ use ctxperf_core::count::formulas::{Derived, Library};
 use ctxperf_core::event::{EventList, Guests};
 use ctxperf_core::host::Host;
 
+use super::lists;
+
 #[derive(Debug, clap::Args)]
 pub struct MetricFlags {
     /// Work out these metrics or groups of them, such as memory or power
-    #[arg(short = 'M', long = "metric", value_name = "METRICS", value_delimiter = ',')]
+    #[arg(short = 'M', long = "metric", visible_alias = "metrics", value_name = "METRICS")]
+    #[arg(value_delimiter = ',', value_parser = lists::name)]
     metrics: Vec<String>,
 
     /// Also take the definitions of metrics from this TOML file

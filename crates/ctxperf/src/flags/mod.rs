@@ -3,7 +3,9 @@
 pub mod duration;
 mod events;
 mod filter;
+pub mod lists;
 mod metrics;
+pub mod number;
 pub mod sampling;
 mod target;
 
@@ -15,7 +17,7 @@ use ctxperf_core::export::{Format, Separator};
 pub use events::EventFlags;
 pub use filter::FilterFlags;
 pub use metrics::MetricFlags;
-pub use target::TargetFlags;
+pub use target::{TargetFlags, Task};
 
 // Where results go, and in which format.
 #[derive(Debug, clap::Args)]

@@ -5,8 +5,16 @@ use ctxperf_core::count::{Cgroup, Target};
 use ctxperf_core::host::Host;
 use ctxperf_core::model::CpuSet;
 
+use super::lists::{self, Ids};
 use crate::failure::Usage;
-use crate::session::Task;
+
+/// A task, by its id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Task {
+    /// Exits with the last of its threads.
+    Process(u32),
+    Thread(u32),
+}
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Target [default: COMMAND, or without one, all CPUs]")]
@@ -16,15 +24,16 @@ pub struct TargetFlags {
     all_cpus: bool,
 
     /// Measure these processes: all their threads, and the children they go on to start
-    #[arg(short, long = "pid", value_name = "PIDS", value_delimiter = ',')]
-    pids: Vec<u32>,
+    #[arg(short, long = "pid", value_name = "PIDS")]
+    pids: Vec<Ids>,
 
     /// Measure these threads alone
-    #[arg(short, long = "tid", value_name = "TIDS", value_delimiter = ',')]
-    tids: Vec<u32>,
+    #[arg(short, long = "tid", value_name = "TIDS")]
+    tids: Vec<Ids>,
 
     /// Measure each of these cgroups, with those below it
     #[arg(short = 'G', long = "cgroup", value_name = "CGROUPS", value_delimiter = ',')]
+    #[arg(value_parser = lists::name)]
     cgroups: Vec<String>,
 }
 
@@ -39,15 +48,15 @@ impl TargetFlags {
                 let found = self.cgroups.iter().map(|name| Cgroup::find(host, name));
                 Target::Cgroups(found.collect::<Result<_, _>>()?, cpus.into())
             }
-            (pids, [], false) => Target::Processes(pids.to_vec()),
-            ([], tids, false) => Target::Threads(tids.to_vec()),
+            (pids, [], false) => Target::Processes(Ids::all_of(pids)),
+            ([], tids, false) => Target::Threads(Ids::all_of(tids)),
             _ => bail!(Usage::new("choose one target: -p, or -t, or any of -a, -C and -G")),
         }))
     }
 
     /// The tasks whose exit ends the run.
     pub fn tasks(&self) -> impl Iterator<Item = Task> {
-        let processes = self.pids.iter().copied().map(Task::Process);
-        processes.chain(self.tids.iter().copied().map(Task::Thread))
+        let processes = Ids::all_of(&self.pids).into_iter().map(Task::Process);
+        processes.chain(Ids::all_of(&self.tids).into_iter().map(Task::Thread))
     }
 }

@@ -3,6 +3,8 @@
 mod error;
 mod lap;
 mod meter;
+#[cfg(test)]
+mod promised;
 
 pub use error::Error;
 pub use lap::{Handler, HandlerKind, IrqLap, Note};

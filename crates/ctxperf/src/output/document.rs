@@ -3,9 +3,10 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::file::ResultFile;
+use super::{failed_write, open_file};
 
 const BUFFER_BYTES: usize = 128 << 10;
 
@@ -15,34 +16,22 @@ pub struct Document(Option<ResultFile>);
 
 impl Document {
     pub fn open(path: Option<&Path>) -> Result<Self> {
-        let open = |path: &Path| {
-            ResultFile::open(path).with_context(|| format!("cannot write to {}", path.display()))
-        };
-        Ok(Self(path.filter(|path| *path != Path::new("-")).map(open).transpose()?))
+        Ok(Self(path.filter(|path| *path != Path::new("-")).map(open_file).transpose()?))
     }
 
     /// A reader that has gone away is no error.
     pub fn fill(self, contents: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-        let mut out = BufWriter::with_capacity(BUFFER_BYTES, self);
-        // Even nothing replaces what a file held.
-        let written =
-            out.get_mut().write(&[]).and_then(|_| contents(&mut out)).and_then(|()| out.flush());
+        let buffered = |destination: &mut dyn Write| {
+            let mut out = BufWriter::with_capacity(BUFFER_BYTES, destination);
+            contents(&mut out).and_then(|()| out.flush())
+        };
+        let written = match self.0 {
+            Some(mut file) => file.append(|mut file| buffered(&mut file)),
+            None => buffered(&mut io::stdout().lock()),
+        };
         match written {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            result => result.context("cannot write the results"),
+            result => result.map_err(|cause| failed_write("the results", cause)),
         }
-    }
-}
-
-impl Write for Document {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match &mut self.0 {
-            Some(file) => file.append(bytes).map(|()| bytes.len()),
-            None => io::stdout().write(bytes),
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        io::stdout().flush()
     }
 }

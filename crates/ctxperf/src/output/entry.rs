@@ -1,13 +1,16 @@
 //! Finding what `-o` names, with the care that root owes to paths that others can write to.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC};
 use rustix::io::Errno;
+
+use super::planted;
 
 /// As many links as the kernel follows in one path.
 const MOST_LINKS: usize = 40;
@@ -22,19 +25,42 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn open(&self, flags: OFlags) -> Result<OwnedFd, Errno> {
-        self.open_with(flags, Mode::empty())
+    /// Opens what is here for writing, unless another user may have planted it.
+    pub fn open_existing(&self, flags: OFlags) -> io::Result<File> {
+        // Opening may block, or start a device, so the first look comes before it.
+        self.vet(self.open(OFlags::PATH)?)?;
+        let file = File::from(self.open(flags | OFlags::WRONLY | OFlags::NOCTTY)?);
+        self.vet(&file).map(|()| file)
     }
 
     /// Makes a file here, where there must be none.
-    pub fn create(&self, permissions: u32) -> Result<OwnedFd, Errno> {
+    pub fn create(&self, permissions: u32) -> Result<File, Errno> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-        self.open_with(flags, Mode::from_raw_mode(permissions))
+        self.open_with(flags, Mode::from_raw_mode(permissions)).map(File::from)
+    }
+
+    /// Makes a file that [`Self::link`] can name later, if the file system and `/proc` allow that.
+    pub fn create_nameless(&self, permissions: u32) -> Option<File> {
+        let flags = OFlags::WRONLY | OFlags::TMPFILE | OFlags::CLOEXEC;
+        let file = fs::openat(&self.directory, ".", flags, Mode::from_raw_mode(permissions));
+        file.map(File::from).ok().filter(|file| fs::stat(path_in_proc(file)).is_ok())
+    }
+
+    /// Makes a directory here, unless something is.
+    pub fn create_directory(&self) -> Result<(), Errno> {
+        match fs::mkdirat(&self.directory, &self.name, Mode::from_raw_mode(0o777)) {
+            Err(Errno::EXIST) => Ok(()),
+            result => result,
+        }
+    }
+
+    pub fn link(&self, file: &File) -> Result<(), Errno> {
+        fs::linkat(CWD, path_in_proc(file), &self.directory, &self.name, AtFlags::SYMLINK_FOLLOW)
     }
 
     /// What is here, if anything is. A link of procfs counts as a link.
     pub fn file_type(&self) -> Result<Option<FileType>, Errno> {
-        match fs::statat(&self.directory, &self.name, AtFlags::SYMLINK_NOFOLLOW) {
+        match self.stat() {
             Err(Errno::NOENT) => Ok(None),
             stat => Ok(Some(FileType::from_raw_mode(stat?.st_mode))),
         }
@@ -43,12 +69,16 @@ impl Entry {
     /// Whether what is here is another's, in a directory such as `/tmp` where that bars renaming.
     pub fn is_protected(&self) -> Result<bool, Errno> {
         let (us, directory) = (rustix::process::geteuid(), fs::fstat(&self.directory)?);
-        let owner =
-            fs::statat(&self.directory, &self.name, AtFlags::SYMLINK_NOFOLLOW).map(|it| it.st_uid);
+        let owner = self.stat().map(|it| it.st_uid);
         let is_sticky = Mode::from_raw_mode(directory.st_mode).contains(Mode::SVTX);
         let is_anothers =
             owner.is_ok_and(|owner| ![owner, directory.st_uid].contains(&us.as_raw()));
         Ok(is_sticky && is_anothers && !us.is_root())
+    }
+
+    /// Whether it is a link of procfs, such as `/dev/stdout` leads to.
+    pub fn is_descriptor(&self) -> bool {
+        self.follow.is_empty()
     }
 
     pub fn name(&self) -> &OsStr {
@@ -68,23 +98,45 @@ impl Entry {
         fs::unlinkat(&self.directory, &self.name, AtFlags::empty())
     }
 
+    fn stat(&self) -> Result<fs::Stat, Errno> {
+        fs::statat(&self.directory, &self.name, AtFlags::SYMLINK_NOFOLLOW)
+    }
+
+    fn open(&self, flags: OFlags) -> Result<OwnedFd, Errno> {
+        self.open_with(flags, Mode::empty())
+    }
+
     fn open_with(&self, flags: OFlags, mode: Mode) -> Result<OwnedFd, Errno> {
         fs::openat(&self.directory, &self.name, flags | self.follow | OFlags::CLOEXEC, mode)
+    }
+
+    /// Refuses what was opened by this name, if another user may have planted it.
+    fn vet(&self, opened: impl AsFd) -> io::Result<()> {
+        // Beyond a link of procfs is a file that its process has opened, under some other name.
+        if self.is_descriptor() {
+            return Ok(());
+        }
+        let (directory, opened) = (fs::fstat(&self.directory)?, fs::fstat(opened)?);
+        planted::refuse(&directory, &self.name, &opened)?;
+        // A hard link that was removed once we had opened it no longer shows in the count.
+        match self.stat() {
+            Ok(named) if (named.st_dev, named.st_ino) == (opened.st_dev, opened.st_ino) => {
+                planted::refuse(&directory, &self.name, &named)
+            }
+            _ => Err(io::Error::other("it was replaced while it was being opened; try again")),
+        }
     }
 
     /// The symbolic link of this name, if it is one, and one that we may follow.
     fn trusted_link(&self) -> io::Result<Option<OwnedFd>> {
         let Ok(fd) = self.open(OFlags::PATH) else { return Ok(None) };
-        let stat = fs::fstat(&fd)?;
-        if FileType::from_raw_mode(stat.st_mode) != FileType::Symlink {
+        if FileType::from_raw_mode(fs::fstat(&fd)?.st_mode) != FileType::Symlink {
             return Ok(None);
         }
-        if rustix::process::geteuid().is_root() && stat.st_uid != 0 {
-            return Err(io::Error::other(format!(
-                "`{}` is a symbolic link of user {}, which root does not follow; name its target",
-                self.name.display(),
-                stat.st_uid
-            )));
+        // It is the real root's, who is a stranger inside a user namespace.
+        let is_proc_self = self.name == "self" && is_in_procfs(&fd)?;
+        if !is_proc_self {
+            self.vet(&fd)?;
         }
         Ok(Some(fd))
     }
@@ -104,7 +156,7 @@ pub fn resolve(path: &Path) -> io::Result<Entry> {
             if links > MOST_LINKS {
                 return Err(Errno::LOOP.into());
             }
-            if fs::fstatfs(&link)?.f_type != PROC_SUPER_MAGIC {
+            if !is_in_procfs(&link)? {
                 let target = fs::readlinkat(&link, "", Vec::new())?;
                 remaining.extend(names_last_first(OsStr::from_bytes(target.as_bytes()).as_ref()));
                 directory = entry.directory;
@@ -119,6 +171,14 @@ pub fn resolve(path: &Path) -> io::Result<Entry> {
         directory = entry.open(OFlags::PATH | OFlags::DIRECTORY)?;
     }
     Err(Errno::NOENT.into())
+}
+
+fn is_in_procfs(fd: &OwnedFd) -> Result<bool, Errno> {
+    Ok(fs::fstatfs(fd)?.f_type == PROC_SUPER_MAGIC)
+}
+
+fn path_in_proc(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 fn root_directory() -> Result<OwnedFd, Errno> {

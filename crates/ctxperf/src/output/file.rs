@@ -6,7 +6,6 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use rustix::fs::OFlags;
-use rustix::io::Errno;
 
 use super::entry::{Entry, resolve};
 
@@ -16,24 +15,40 @@ pub struct ResultFile {
     file: File,
     /// The entry to remove if no result ever comes.
     created: Option<Entry>,
-    written: bool,
+    /// Whether its old contents are yet to go. Those of a descriptor, as after `>> log`, stay.
+    is_stale: bool,
 }
 
 impl ResultFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         let entry = resolve(path)?;
-        let (fd, created) = match entry.open(OFlags::WRONLY | OFlags::NOCTTY) {
-            Err(Errno::NOENT) => (entry.create(0o666)?, Some(entry)),
-            existing => (existing?, None),
-        };
-        Ok(Self { file: fd.into(), created, written: false })
+        match entry.open_existing(OFlags::APPEND) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let file = entry.create(0o666)?;
+                rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;
+                Ok(Self { file, created: Some(entry), is_stale: false })
+            }
+            existing => {
+                let file = existing?;
+                let is_stale = !entry.is_descriptor() && file.metadata()?.is_file();
+                Ok(Self { file, created: None, is_stale })
+            }
+        }
     }
 
-    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        if !std::mem::replace(&mut self.written, true) && self.file.metadata()?.is_file() {
+    /// Adds all that `result` writes or, to a regular file, none: what is cut short looks whole.
+    pub fn append(&mut self, result: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+        if std::mem::take(&mut self.is_stale) {
             self.file.set_len(0)?;
         }
-        self.file.write_all(bytes)
+        let length = self.file.metadata()?.len();
+        result(&self.file).inspect_err(|_| drop(self.file.set_len(length)))?;
+        self.created = None;
+        Ok(())
+    }
+
+    pub fn append_bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.append(|mut file| file.write_all(bytes))
     }
 }
 
@@ -45,7 +60,7 @@ impl AsFd for ResultFile {
 
 impl Drop for ResultFile {
     fn drop(&mut self) {
-        if let (Some(entry), false) = (&self.created, self.written) {
+        if let Some(entry) = &self.created {
             let _ = entry.remove();
         }
     }

@@ -1,17 +1,20 @@
 //! Delivering reports to a stream or a file.
 
 mod document;
+mod draft;
 mod entry;
 mod file;
+mod planted;
 mod recording;
 mod status_line;
 
 use std::collections::HashSet;
-use std::io::{self, Write};
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use ctxperf_core::export::{Exporter, Format, note_text};
 use ctxperf_core::model::{Note, Report};
 
@@ -28,8 +31,32 @@ pub fn print_once(flags: &OutputFlags, report: &Report) -> Result<()> {
 
 /// Writes a whole file, with the care that `-o` takes.
 pub fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let written = ResultFile::open(path).and_then(|mut file| file.append(bytes));
-    written.with_context(|| format!("cannot write to {}", path.display()))
+    let written = ResultFile::open(path).and_then(|mut file| file.append_bytes(bytes));
+    written.map_err(|cause| failed_write(format_args!("to {}", path.display()), cause))
+}
+
+/// Makes the missing directories above `file`, with the same care.
+pub fn create_parents(file: &Path) -> Result<()> {
+    let is_missing = |it: &&Path| !it.as_os_str().is_empty() && !it.exists();
+    let missing: Vec<&Path> = file.ancestors().skip(1).take_while(is_missing).collect();
+    let create = |directory: &Path| Ok(entry::resolve(directory)?.create_directory()?);
+    let created = missing.into_iter().rev().try_for_each(create);
+    created.map_err(|cause| failed_write(format_args!("to {}", file.display()), cause))
+}
+
+fn open_file(path: &Path) -> Result<ResultFile> {
+    ResultFile::open(path).map_err(|it| failed_write(format_args!("to {}", path.display()), it))
+}
+
+fn failed_write(what: impl Display, cause: io::Error) -> anyhow::Error {
+    let cure = match cause.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            "; free some space, or write elsewhere"
+        }
+        ErrorKind::FileTooLarge => "; raise `ulimit -f`",
+        _ => "",
+    };
+    anyhow!("cannot write {what}: {cause}{cure}")
 }
 
 /// Where a run's reports go.
@@ -53,10 +80,7 @@ impl Output {
     pub fn open(flags: &OutputFlags, command_has_stdout: bool) -> Result<Self> {
         let destination = match &flags.output {
             None if command_has_stdout => Destination::Stderr(io::stderr()),
-            Some(path) if path != Path::new("-") => Destination::File(
-                ResultFile::open(path)
-                    .with_context(|| format!("cannot write to {}", path.display()))?,
-            ),
+            Some(path) if path != Path::new("-") => Destination::File(open_file(path)?),
             _ => Destination::Stdout(io::stdout()),
         };
         let exporter = Exporter::new(flags.format());
@@ -69,8 +93,8 @@ impl Output {
             return Ok(());
         }
         match self.destination.write(self.exporter.render(report).as_bytes()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.closed = true,
-            Err(error) => return Err(error).context("cannot write the results"),
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.closed = true,
+            Err(error) => return Err(failed_write("the results", error)),
             Ok(()) if matches!(self.exporter.format(), Format::Csv(_)) => {
                 self.explain(&report.notes)
             }
@@ -102,7 +126,7 @@ impl Destination {
         match self {
             Self::Stdout(stdout) => stdout.write_all(bytes).and_then(|()| stdout.flush()),
             Self::Stderr(stderr) => stderr.write_all(bytes),
-            Self::File(file) => file.append(bytes),
+            Self::File(file) => file.append_bytes(bytes),
         }
     }
 

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ctxperf_data::writer::Sink;
 use rustix::fs::{FileType, OFlags};
 
+use super::draft::Draft;
 use super::entry::{Entry, resolve};
 use crate::failure::Usage;
 
@@ -21,7 +22,7 @@ pub struct RecordingFile(Option<Names>);
 
 #[derive(Debug)]
 struct Names {
-    temporary: Entry,
+    draft: Draft,
     chosen: Entry,
     old: Entry,
 }
@@ -41,7 +42,7 @@ impl RecordingFile {
         let chosen = resolve(path)?;
         let existing = chosen.file_type()?;
         if existing.is_some_and(|kind| kind != FileType::RegularFile) {
-            let stream = chosen.open(OFlags::WRONLY | OFlags::APPEND | OFlags::NOCTTY)?;
+            let stream = chosen.open_existing(OFlags::APPEND)?.into();
             return Ok((Self(None), stream_sink(stream)?));
         }
         let old = chosen.sibling([chosen.name(), ".old".as_ref()].into_iter().collect())?;
@@ -54,33 +55,15 @@ impl RecordingFile {
             existing.is_none() || !(chosen.is_protected()? || old.is_protected()?),
             "it or its .old is another user's; choose another name with -o"
         );
-        // The time tells apart the runs of containers, which may all have one pid.
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let temporary =
-            chosen.sibling(format!(".ctxperf-{}-{now:x}", std::process::id()).into())?;
-        let file = File::from(temporary.create(PRIVATE)?);
-        Ok((Self(Some(Names { temporary, chosen, old })), Sink::File(Box::new(file))))
+        let (draft, file) = Draft::beside(&chosen, PRIVATE)?;
+        Ok((Self(Some(Names { draft, chosen, old })), Sink::File(Box::new(file))))
     }
 
     /// Gives the recording its name, and keeps what had that as `.old`.
     pub fn claim(&mut self) -> Result<()> {
-        if let Some(Names { temporary, chosen, old }) = &self.0 {
-            let failed = || format!("cannot replace {}", chosen.name().display());
-            if chosen.file_type().with_context(failed)?.is_some() {
-                chosen.rename_to(old).with_context(failed)?;
-            }
-            temporary.rename_to(chosen).with_context(failed)?;
-        }
-        self.0 = None;
-        Ok(())
-    }
-}
-
-impl Drop for RecordingFile {
-    fn drop(&mut self) {
-        if let Some(names) = &self.0 {
-            let _ = names.temporary.remove();
-        }
+        let Some(Names { draft, chosen, old }) = self.0.take() else { return Ok(()) };
+        let failed = || format!("cannot replace {}", chosen.name().display());
+        draft.replace(&chosen, &old).with_context(failed)
     }
 }
 

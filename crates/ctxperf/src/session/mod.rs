@@ -3,6 +3,7 @@
 mod command;
 mod housekeeping;
 mod reader;
+mod rlimits;
 mod schedule;
 mod span;
 mod watch;
@@ -17,10 +18,11 @@ use ctxperf_core::model::{Column, Report, Unit};
 
 pub use self::housekeeping::leave_isolated_cpus;
 pub use self::reader::Reader;
+pub use self::rlimits::{demand_descriptors_for_files, meet_limits};
 pub use self::span::{End, Limits, Span, Step};
-pub use self::watch::{Task, wait};
+pub use self::watch::wait;
 use crate::failure;
-use crate::flags::{OutputFlags, RunFlags};
+use crate::flags::{OutputFlags, RunFlags, Task};
 use crate::output::Output;
 
 /// The output and the limits that one or more runs share.

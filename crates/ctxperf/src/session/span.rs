@@ -8,10 +8,11 @@ use ctxperf_core::host::Host;
 use ctxperf_kernel::signals::{StopRequest, StopSignals};
 
 use super::command::{self, PausedCommand, RunningCommand};
+use super::housekeeping;
 use super::schedule::{Due, Schedule};
 use super::watch::{self, Watch};
-use super::{Task, housekeeping};
 use crate::flags::RunFlags;
+use crate::flags::Task;
 
 /// All that can end a run.
 #[derive(Debug)]

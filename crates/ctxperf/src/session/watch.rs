@@ -11,13 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-/// A task, by its id.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Task {
-    /// Exits with the last of its threads.
-    Process(u32),
-    Thread(u32),
-}
+use crate::flags::Task;
 
 /// Tasks that have not been seen to exit. Descriptors name them, since ids are reused.
 #[derive(Debug)]

@@ -4,8 +4,10 @@
 //! has chosen, `draw` makes a picture of that, and `terminal` sends what changed in it.
 
 mod app;
+mod blame;
 mod detail;
 mod draw;
+mod extra;
 mod machine;
 mod notebook;
 mod pace;

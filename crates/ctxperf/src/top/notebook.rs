@@ -46,7 +46,7 @@ impl Notebook {
         self.0.extend(notes.iter().map(|note| Entry {
             topic,
             urgency: if ROUTINE.contains(&note.code) { Urgency::Routine } else { Urgency::Current },
-            note: note.clone(),
+            note: Note::new(note.code, without_flags(&note.message)),
         }));
     }
 
@@ -68,5 +68,34 @@ impl Notebook {
         }
         entries.sort_by_key(|entry| entry.urgency);
         entries
+    }
+}
+
+/// Leaves out advice to use a flag of the command that the note was written for, which `top` lacks.
+fn without_flags(message: &str) -> String {
+    let is_flag = |word: &str| {
+        word.starts_with('-') && word.trim_start_matches('-').starts_with(char::is_alphabetic)
+    };
+    // Between backquotes is a whole command, which can be run as it stands.
+    let names_flag =
+        |advice: &str| advice.split('`').step_by(2).flat_map(str::split_whitespace).any(is_flag);
+    match message.rsplit_once("; ") {
+        Some((fact, advice)) if names_flag(advice) => fact.to_owned(),
+        _ => message.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn advice_stays_unless_it_names_a_flag() {
+        for advice in ["--subtract-probe takes that off", "pick VMs with -p"] {
+            assert_eq!(without_flags(&format!("a fact; {advice}")), "a fact");
+        }
+        for message in ["a fact; raise `ulimit -l`", "a fact; set it to -1", "-M found none"] {
+            assert_eq!(without_flags(message), message);
+        }
     }
 }

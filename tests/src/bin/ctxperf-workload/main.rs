@@ -101,7 +101,7 @@ enum Workload {
     },
     /// Exit with this status
     Exit { code: u8 },
-    /// Print the descriptors, signals, affinity and limits that this process inherited
+    /// Print the descriptors, signals, privileges, priority, affinity and limits that this process inherited
     State,
 }
 

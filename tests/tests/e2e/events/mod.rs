@@ -1,5 +1,6 @@
 //! What spellings mean, on made-up and saved hosts.
 
+mod limits;
 mod malformed;
 mod perf;
 mod saving;

@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use ctxperf_tests::{Call, SavedHost, ctxperf, dry_runs, needs, note_codes, rows};
+use ctxperf_tests::{Call, SavedHost, Signal, ctxperf, dry_runs, needs, note_codes, rows};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use rustix::fs::{CWD, Mode, mkfifoat};
 use serde_json::Value;
 use tar::{Builder, EntryType, Header};
 use tempfile::TempDir;
@@ -166,4 +167,44 @@ fn a_damaged_or_odd_archive_is_refused_and_leaves_nothing() {
     fs::write(&file, whole).unwrap();
     ctxperf("list --root").arg(&file).env("TMPDIR", directory.path()).run().exited(0);
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+}
+
+#[test]
+fn nothing_of_an_archive_outlives_a_kill() {
+    let (directory, file) = save(server().call("doctor"));
+    let (temporary, pipe) = (tempfile::tempdir().unwrap(), directory.path().join("pipe"));
+    mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
+    let list = ctxperf("list --root").arg(&file).arg("--metrics-file").arg(&pipe);
+    let running = list.env("TMPDIR", temporary.path()).start();
+    // It opens the pipe once it has the host, and then waits for the metrics.
+    let _writer = File::create(&pipe).unwrap();
+    running.stop(Signal::KILL).exited(-Signal::KILL.as_raw());
+    assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
+}
+
+#[test]
+fn a_host_survives_being_edited_and_packed_elsewhere() {
+    let host = server();
+    host.write("proc/interrupts", "CPU0\n 9: 5 IO-APIC 9-fasteoi caf\u{e9}");
+    let arguments = "list --kind pmu,hardirq";
+    let expected = host.report(arguments);
+    let edit = |name, save: fn(String) -> Vec<u8>| {
+        let text = fs::read_to_string(host.path(name)).unwrap();
+        fs::write(host.path(name), save(format!("\u{feff}{}", text.replace('\n', "\r\n"))))
+            .unwrap();
+    };
+    edit("proc/interrupts", |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect());
+    edit("power/type", |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect());
+    edit("power/events/energy", |text| format!("{text:\0<4096}").into_bytes());
+    host.write("power/events/._energy", "a Mac's attributes");
+    assert_eq!(host.report(arguments), expected);
+
+    let packed = |tops: &[&str]| {
+        let mut archive = Builder::new(tempfile::NamedTempFile::new().unwrap());
+        tops.iter().for_each(|top| archive.append_dir_all(top, host.root()).unwrap());
+        archive.into_inner().unwrap()
+    };
+    assert_eq!(on(packed(&["./my host"]).path(), arguments), expected);
+    let outcome = ctxperf("list --root").arg(packed(&["one", "two"]).path()).run();
+    assert!(outcome.refusal(1).contains("several hosts"), "{outcome}");
 }

@@ -152,7 +152,8 @@ fn an_uncore_event_is_opened_on_every_instance_once_per_socket() {
     assert_eq!(rows(&run("list unc_m_cas_count.rd").report())[0]["scope"], "socket");
 
     host.write("uncore_imc_1/type", "x");
-    assert!(run(&plan("unc_m_cas_count.rd")).refusal(1).contains("uncore_imc_1/type"));
+    let outcome = run(&plan("unc_m_cas_count.rd"));
+    assert!(outcome.refusal(1).contains("uncore_imc_1/type"), "{outcome}");
 }
 
 #[test]

@@ -84,7 +84,7 @@ impl Tracer {
         let in_guests = found.iter().filter(|it| MODES[..2].contains(&it.2)).count();
         assert_eq!([&row["samples"], &row["guest_samples"]], [found.len(), in_guests]);
         assert!(row["period"] == 250 && row["lost"].is_null(), "{summary}");
-        assert!((0.0..=1.0).contains(&row["coverage"].as_f64().unwrap()), "{summary}");
+        assert!((0.0..=1.0).contains(&row["coverage_share"].as_f64().unwrap()), "{summary}");
         let nameless = recording.samples.iter().filter(|it| it.pid == NOBODY).count();
         assert_eq!(noted_count(&summary, "process_unknown"), nameless as u64);
         (summary, recording)
@@ -113,7 +113,10 @@ fn each_cpus_records_come_back_during_the_run_and_late_cycles_are_told() {
 
     let (summary, _) = tracer.results(&studio, &running.finish());
     let row = &rows(&summary)[0];
-    assert!(number(row, "late_cycles") > 0 && row["coverage"].as_f64() < Some(1.0), "{summary}");
+    assert!(
+        number(row, "late_cycles") > 0 && row["coverage_share"].as_f64() < Some(1.0),
+        "{summary}"
+    );
     assert!(rings(&summary).iter().all(|ring| ring["start_bytes"] == 512 << 10), "{summary}");
     for code in ["rate_changed", "fixed_period", "buffer_raised", "late_cycles"] {
         assert!(note_codes(&summary).contains(&code), "{summary}");

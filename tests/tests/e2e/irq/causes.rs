@@ -21,12 +21,15 @@ fn an_ipi_is_charged_to_its_sender() {
             received().filter(|row| row["cause"] == "sender" && row["cause_kind"] == "task"),
             "count",
         );
-        if sum(received(), "count") >= 1000 {
+        // Any program that attaches a hook meanwhile sends hundreds of its own.
+        let by_others =
+            received().filter(|row| row["cause_kind"] == "task" && row["cause_pid"] != row["pid"]);
+        if sum(received(), "count") >= 1000 && sum(by_others, "count") < 50 {
             assert!(ours <= 2020 && ours * 10 > sum(received(), "count") * 9, "{report}");
             return;
         }
     }
-    panic!("too few IPIs arrived to tell anything");
+    panic!("in every run too few IPIs arrived, or other tasks were charged too many");
 }
 
 #[test]
@@ -47,6 +50,8 @@ fn a_run_that_serves_two_queues_is_split_between_their_causes() {
     needs!(Bpf, Tracefs, TwoCpus, Shell, NetTools);
     let _alone = measure_alone();
     const EACH: u64 = 30_000;
+    // The default of `netdev_budget`, and the batch that passes it.
+    const MOST_IN_ONE_RUN: u64 = 300 + 64;
     let script = format!(
         "set -e
         mount -t sysfs sysfs /sys
@@ -66,17 +71,23 @@ fn a_run_that_serves_two_queues_is_split_between_their_causes() {
         "irq", "--json", "-C", "0", "--irq", "NET_RX", "--by", "cause", "-e", RECEIVED, "--",
     ]);
     command.args(["unshare", "--net", "--mount", "sh", "-c", &script, &workload_path()]);
-    let report = Running::spawn(&mut command).finish().report();
-
-    assert!(note_codes(&report).contains(&"runs_split"), "{report}");
-    let by_task = rows(&report).iter().filter(|row| row["cause"] == "local");
-    assert_eq!(sum_event(by_task, RECEIVED), EACH, "{report}");
-    // An idle CPU that polls is sent no IPI, and raises the softirq itself. So does the migration
-    // thread, which runs the calls that wait before it moves a task.
-    let steered = rows(&report).iter().filter(|row| {
-        row["cause_kind"] == "vector" || row["cause_pid"] == 0 || row["cause"] == "migration/0"
-    });
-    let (steered, complete) =
-        (sum_event(steered, RECEIVED), !note_codes(&report).contains(&"unseen_runs"));
-    assert!(steered <= EACH && (steered == EACH || !complete) && steered > EACH / 2, "{report}");
+    for _ in 0..5 {
+        let report = Running::spawn(&mut command).finish().report();
+        assert!(note_codes(&report).contains(&"runs_split"), "{report}");
+        let by_task = rows(&report).iter().filter(|row| row["cause"] == "local");
+        assert_eq!(sum_event(by_task, RECEIVED), EACH, "{report}");
+        // An idle CPU that polls is sent no IPI, and raises the softirq itself. So does the
+        // migration thread, which runs the calls that wait before it moves a task.
+        let steered = rows(&report).iter().filter(|row| {
+            row["cause_kind"] == "vector" || row["cause_pid"] == 0 || row["cause"] == "migration/0"
+        });
+        let steered = sum_event(steered, RECEIVED);
+        assert!(steered <= EACH && steered > EACH / 2, "{report}");
+        if steered == EACH || note_codes(&report).contains(&"unseen_runs") {
+            return;
+        }
+        // A single run that the kernel hid cannot be told from one that is under way.
+        assert!(EACH - steered <= MOST_IN_ONE_RUN, "{report}");
+    }
+    panic!("packets were missing in every run, without a note");
 }

@@ -1,5 +1,5 @@
 use ctxperf_tests::{
-    KernelCounts, Need, ctxperf, measure_alone, needs, note_codes, number, rows, workload,
+    KernelCounts, Need, ctxperf, measure_alone, needs, note_codes, number, rows, run_on, workload,
 };
 use serde_json::Value;
 
@@ -105,9 +105,13 @@ fn a_timer_that_interrupts_a_softirq_is_charged_to_the_timer_alone() {
 fn intervals_add_up_and_histograms_hold_every_run() {
     needs!(Bpf);
     let _alone = measure_alone();
-    let (reports, runs) = around_sender("-I 10ms --hist --by cause --irq NET_RX", "", 10_000);
-    let ours = || reports.iter().flat_map(rows).filter(|row| row["cause"] == "sender");
-    assert!(ours().count() > 1, "{reports:?}");
+    let is_ours = |row: &&Value| row["cause"] == "sender";
+    // If ctxperf is stalled for as long as the sender runs, there is only one interval.
+    let (reports, runs) = (0..5)
+        .map(|_| around_sender("-I 10ms --hist --by cause --irq NET_RX", "", 10_000))
+        .find(|(reports, _)| reports.iter().flat_map(rows).filter(is_ours).count() > 1)
+        .expect("in some run the datagrams span intervals");
+    let ours = || reports.iter().flat_map(rows).filter(is_ours);
     assert_eq!(sum(ours(), "count"), runs, "{reports:?}");
     for row in ours().filter(|row| row["count"] != 0) {
         let buckets = row["histogram"].as_array().unwrap();
@@ -220,9 +224,15 @@ fn subtracting_the_probe_takes_its_stated_cost_off_each_run() {
 fn the_cycle_counter_tells_the_same_time_as_the_clock() {
     needs!(Bpf, MsrTsc);
     let _alone = measure_alone();
-    let whole = ctxperf("stat --json -C 0 -e msr/tsc/,cpu-clock -d 200ms").run().report();
-    let events = &rows(&whole)[0]["events"];
-    let cycles_per_ns = number(events, "msr/tsc/") as f64 / number(events, "cpu-clock") as f64;
+    run_on(&[0]);
+    // The two are read in turn, and a hypervisor may take the CPU in between.
+    let mut rates = [(); 5].map(|()| {
+        let whole = ctxperf("stat --json -C 0 -e msr/tsc/,cpu-clock -d 50ms").run().report();
+        let events = &rows(&whole)[0]["events"];
+        number(events, "msr/tsc/") as f64 / number(events, "cpu-clock") as f64
+    });
+    rates.sort_by(f64::total_cmp);
+    let cycles_per_ns = rates[2];
 
     let report = ctxperf("irq --json --irq NET_RX --subtract-probe -e msr/tsc/")
         .workload("fanout 500")

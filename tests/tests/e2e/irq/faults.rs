@@ -32,6 +32,20 @@ fn without_privilege_the_cure_is_named() {
 }
 
 #[test]
+fn too_few_descriptors_for_the_hooks_are_raised_or_asked_for() {
+    needs!(Bpf, Shell);
+    let _alone = measure_alone();
+    let under = |limit: &str| {
+        let script = format!(r#"ulimit {limit} && exec "$0" irq -e cs,faults -d 1ms"#);
+        Running::spawn(Command::new("sh").args(["-c", &script, &ctxperf_path()])).finish()
+    };
+    under("-S -n 32").exited(0);
+    let outcome = under("-n 32");
+    let needed = outcome.refusal(1).split_once("`ulimit ").unwrap().1.split('`').next().unwrap();
+    under(needed).exited(0);
+}
+
+#[test]
 fn ctrl_c_prints_what_was_measured() {
     needs!(Bpf);
     let _alone = measure_alone();
@@ -104,9 +118,14 @@ fn in_a_container_tasks_have_the_ids_that_it_shows() {
     let report = contained("--pid --fork --mount-proc", script).report();
     // ctxperf is the first process there, and its command the second.
     assert!(sum(rows(&report).iter().filter(|row| row["pid"] == 2), "count") >= 100, "{report}");
-    assert!(
-        contained("--pid --fork", r#"exec "$0" stat -p 1 -d 1"#)
-            .refusal(1)
-            .contains("--mount-proc")
-    );
+    for call in ["stat -p 1", "vm"] {
+        let outcome = contained("--pid --fork", &format!(r#"exec "$0" {call} -d 1"#));
+        assert!(outcome.refusal(1).contains("--mount-proc"));
+    }
+    let script = r#"exec "$0" stat --json --by thread -e cs -- "$1" sleep 300ms"#;
+    let report = contained("--pid --fork", script).report();
+    assert!(rows(&report)[0]["comm"].is_null(), "{report}");
+    let without_sysfs = contained("--mount", r#"mount -t tmpfs none /sys && exec "$0" irq -d 1"#);
+    assert!(without_sysfs.refusal(1).contains("/sys"), "{without_sysfs}");
+    assert!(!without_sysfs.stderr.contains("CONFIG_DEBUG_INFO_BTF"), "{without_sysfs}");
 }

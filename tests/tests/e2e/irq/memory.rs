@@ -11,7 +11,8 @@ fn the_maps_for_1152_cpus_and_4000_irqs_take_under_256_mib() {
         Config { counters: 8, by_victim: 1, by_cause: 1, stall_ns: 1, ..Config::default() };
     let capacities = Capacities::for_machine(1152, 4000);
     let probes =
-        Probes::load(&Blueprint { cpus: 1152, config, capacities, hooks: Vec::new() }).unwrap();
+        Probes::load(&Blueprint { cpus: 1152, config, capacities, hooks: Vec::new(), events: 0 })
+            .unwrap();
     let mib = probes.memory_bytes().unwrap() >> 20;
     println!("{mib} MiB");
     assert!((64..256).contains(&mib), "{mib} MiB");

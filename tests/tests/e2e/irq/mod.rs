@@ -1,6 +1,7 @@
 //! `ctxperf irq`, against workloads that cause a known number of interrupts.
 
 mod causes;
+mod churn;
 mod counts;
 mod faults;
 mod memory;

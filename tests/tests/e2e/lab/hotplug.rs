@@ -108,10 +108,16 @@ fn time_offline_is_not_idle_time() {
     assert_eq!(times(reports.last().unwrap()).0, 0, "{reports:?}");
     drop(offline);
     reports.extend(settle(&mut running));
-    let (time, elapsed) = times(&running.next_report());
+    let is_even = |report: &Value| !note_codes(report).contains(&"skewed_readings");
+    let whole = (0..10).map(|_| running.next_report()).find(is_even).expect("some are even");
+    let (time, elapsed) = times(&whole);
     assert!(time.abs_diff(elapsed) * 100 <= elapsed, "{time} of {elapsed}");
     assert!(
-        reports.iter().map(times).all(|(time, elapsed)| time * 100 <= elapsed * 101),
+        reports
+            .iter()
+            .filter(|it| is_even(it))
+            .map(times)
+            .all(|(time, elapsed)| time * 100 <= elapsed * 101),
         "{reports:?}"
     );
 }

@@ -3,9 +3,8 @@
 use std::fs;
 
 use ctxperf_tests::{
-    KernelCounts, Running, ctxperf, measure_alone, needs, note_codes, rows, workload,
+    KernelCounts, Running, ctxperf, measure_alone, needs, note_codes, rows, run_on, workload,
 };
-use rustix::thread::{CpuSet, sched_setaffinity};
 
 #[test]
 fn an_isolated_cpu_gets_none_of_our_threads_and_no_ipi() {
@@ -14,11 +13,7 @@ fn an_isolated_cpu_gets_none_of_our_threads_and_no_ipi() {
     let mut spinner = Running::spawn(&mut workload("spin 10min --cpu 1 --wait"));
     spinner.await_ready();
     spinner.proceed();
-    // Only this thread is moved, and ctxperf inherits that.
-    let mut both = CpuSet::new();
-    both.set(0);
-    both.set(1);
-    sched_setaffinity(None, &both).unwrap();
+    run_on(&[0, 1]);
 
     for command in
         ["irq --by cpu", "irq --by cpu,victim,cause --slower-than 1ns", "stat -a --by cpu,context"]
@@ -52,9 +47,7 @@ fn reading_counters_there_gets_a_note() {
 fn a_command_keeps_the_cpu_that_it_was_given() {
     needs!(Lab, IsolatedCpu);
     let _alone = measure_alone();
-    let mut isolated = CpuSet::new();
-    isolated.set(1);
-    sched_setaffinity(None, &isolated).unwrap();
+    run_on(&[1]);
     let direct = Running::spawn(&mut workload("state")).finish();
     let measured = ctxperf("stat -e task-clock").workload("state").run();
     assert_eq!(measured.exited(0).stdout, direct.stdout);

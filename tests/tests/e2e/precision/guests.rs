@@ -80,7 +80,7 @@ fn beside_running_guests_pebs_gets_a_warning_and_is_no_default() {
         let report = dry_run(host, flags).report();
         note_codes(&report)
             .into_iter()
-            .filter(|it| it.contains("guest"))
+            .filter(|it| it.contains("guest") || it.contains("pebs"))
             .collect::<Vec<_>>()
             .join(" ")
     };
@@ -94,6 +94,6 @@ fn beside_running_guests_pebs_gets_a_warning_and_is_no_default() {
     assert_eq!(of_guests(&old, "-e cycles:p"), "guests_unsampled");
     assert_eq!(of_guests(&new, "-e cycles"), "");
     assert_eq!(of_guests(&new, "-e cycles:p -- true"), "", "a task's event is off in any guest");
-    assert_eq!((of_guests(&new, ""), plan(&new, "")), ("guests_spared".into(), "0 none -".into()));
+    assert_eq!((of_guests(&new, ""), plan(&new, "")), ("pebs_avoided".into(), "0 none -".into()));
     assert_eq!(plan(&amd, ""), "2 IBS -");
 }

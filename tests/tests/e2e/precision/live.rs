@@ -57,7 +57,7 @@ fn a_samples_data_address_is_that_of_the_access() {
     let low_half = u64::from_str_radix(&address[2..], 16).unwrap().to_ne_bytes();
     assert_eq!(recording.samples.len(), 100);
     assert!(recording.samples.iter().all(|it| it.cpu.to_ne_bytes() == low_half[..4]));
-    assert!(rows(&summary)[0]["exact_share"].is_null(), "no hardware marks these");
+    assert!(rows(&summary)[0]["marked_exact_share"].is_null(), "no hardware marks these");
 }
 
 /// On PEBS or IBS this checks the table; elsewhere, that no precision is claimed.
@@ -71,12 +71,12 @@ fn the_default_event_is_as_precise_as_planned() {
     assert!(row["event"] == "cycles" && number(row, "samples") > 0, "{summary}");
     assert_eq!(said(&summary, "precision"), said(&planned, "precision"), "the kernel disagreed");
     assert_eq!(planned["opens"][0]["precise_ip"], recording.precision[&1].0);
-    match row["exact_share"].as_f64() {
+    match row["marked_exact_share"].as_f64() {
         Some(share) => assert!(share > 0.5 || number(row, "precise_ip") == 1, "{summary}"),
         None => {
             assert!(row["precise_ip"] == 0 && row["mechanism"] == "none", "{summary}");
             let demand = studio.record("-e cycles:p").workload("exit 0").run();
-            let is_spared = note_codes(&summary).contains(&"guests_spared");
+            let is_spared = note_codes(&summary).contains(&"pebs_avoided");
             assert!(is_spared || demand.refusal(1).contains("level 0"), "{demand}");
         }
     }

@@ -20,7 +20,7 @@ fn plan(host: &SavedHost, flags: &str) -> String {
     opens.dedup_by_key(|open| (&open["event"], &open["pmu"]));
     let describe = |open: &&Value| {
         let choices = open["counter_choices"].as_str();
-        assert_eq!(open["counter"].as_str(), choices.filter(|it| !it.contains(' ')));
+        assert_eq!(open["counter"].as_str(), choices.filter(|it| !it.contains(',')));
         let mechanism = open["mechanism"].as_str().unwrap();
         format!("{} {mechanism} {}", open["precise_ip"], choices.unwrap_or("-"))
     };

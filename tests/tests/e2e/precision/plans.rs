@@ -103,7 +103,7 @@ fn loads_get_the_auxiliary_leader_only_where_the_core_has_one() {
 fn each_pmu_of_a_hybrid_cpu_has_its_own_plan() {
     let host = alder_lake();
     assert_eq!(plan(&host, ""), "3 PDist gp0, 3 PDist gp0");
-    assert_eq!(plan(&host, "-e instructions:ppp"), "3 PDist fixed0 or gp0, 3 PDIR++ fixed0");
+    assert_eq!(plan(&host, "-e instructions:ppp"), "3 PDist fixed0,gp0, 3 PDIR++ fixed0");
     assert_eq!(
         plan(&host, "-e cpu_atom/cycles/ppp,cpu_core/branches/ppp"),
         "3 PDist gp0, 3 PDist gp0"

@@ -1,6 +1,6 @@
 //! `--context` and `--irq`.
 
-use ctxperf_tests::{ctxperf, needs, note_codes, number, rows};
+use ctxperf_tests::{ctxperf, is_linux_5, needs, note_codes, number, rows};
 
 use super::Studio;
 
@@ -18,11 +18,10 @@ fn only_samples_inside_the_handler_are_kept_and_the_log_places_them() {
     let [received, sent] = rows(&summary) else { panic!("{summary}") };
     assert_eq!([&sent["samples"], &sent["filtered"], &sent["taken"]], [0, 500, 500], "{summary}");
     // ksoftirqd may take a packet, and another's may come meanwhile: the kernel's count is the truth.
-    assert_eq!(
-        [&received["filtered"], &received["lost"], &received["unsampled"]],
-        [0; 3],
-        "{summary}"
-    );
+    assert_eq!([&received["filtered"], &received["lost"]], [0; 2], "{summary}");
+    // It is among the lost on a kernel that does not count those, as only some of Linux 5 do.
+    let unsampled = &received["unsampled"];
+    assert!(unsampled == 0 || unsampled.is_null() && is_linux_5(), "{summary}");
     assert!(number(received, "samples") > 0, "{summary}");
     assert!(recording.samples.iter().all(|sample| recording.handler_at(sample) == Some("NET_RX")));
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use ctxperf_tests::{Recording, Signal, needs, note_codes, number};
+use ctxperf_tests::{Recording, Signal, needs, note_codes, number, run_on};
 
 use super::{CALLS, NUMBERED, Studio, eventually, make_calls};
 
@@ -56,6 +56,8 @@ fn after_sigkill_the_file_holds_all_but_the_last_moments() {
 fn a_reader_that_waits_for_the_end_costs_no_sample() {
     needs!(Tracefs, Shell, NotEmulated);
     let studio = Studio::new();
+    // So a hypervisor that stalls the recorder stalls the workload too.
+    run_on(&[0]);
     // Far more than a pipe or a ring holds, in bursts that a ring does.
     let work = "for i in $(seq 40); do $0 syscalls 20000; sleep 0.02; done; echo >done";
     let record = format!(

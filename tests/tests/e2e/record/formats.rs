@@ -20,7 +20,7 @@ fn every_container_holds_the_same_samples_and_none_of_the_commands_output() {
         let (summary, recording) = studio.results(&outcome);
         assert!(summary["samples"] == 5000 && !recording.mappings.is_empty(), "{flags}: {summary}");
         assert_eq!(outcome.stderr.starts_with("ready\n"), flags.contains('>'), "{outcome}");
-        number(&summary, "bytes")
+        number(&summary, "written_bytes")
     });
     assert!(sizes[1] * 3 < sizes[0] && sizes[3] * 3 < sizes[2], "{sizes:?}");
 }

@@ -59,7 +59,7 @@ impl Studio {
     #[track_caller]
     pub fn results(&self, outcome: &Outcome) -> (Value, Recording) {
         let (summary, recording) = (outcome.report(), Recording::read(self.file()));
-        assert_eq!(number(&summary, "bytes"), fs::metadata(self.file()).unwrap().len());
+        assert_eq!(number(&summary, "written_bytes"), fs::metadata(self.file()).unwrap().len());
         assert_eq!(number(&summary, "samples"), recording.samples.len() as u64, "{summary}");
         assert_eq!(number(&summary, "lost"), recording.lost, "{summary}");
         for (row, id) in rows(&summary).iter().zip(1..) {

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use ctxperf_tests::{Synthetic, ctxperf, ctxperf_path, needs, note_codes, noted_count};
+use ctxperf_tests::{Signal, Synthetic, ctxperf, ctxperf_path, needs, note_codes, noted_count};
 
-use super::{report, report_on};
+use super::{lines, report, report_on};
 use crate::record::{CALLS, Studio};
 
 fn three_samples() -> Synthetic {
@@ -33,6 +33,27 @@ fn a_real_file_that_is_cut_anywhere_has_more_samples_the_longer_it_is() {
         report["samples"].as_u64().unwrap()
     });
     assert!(samples.is_sorted() && samples[0] < samples[3] && samples[3] <= 2000, "{samples:?}");
+}
+
+#[test]
+fn a_file_that_is_cut_while_it_is_read_is_an_error() {
+    let mut long = Synthetic::new();
+    (0..200_000).for_each(|_| _ = long.sample([1, 1], &[8]));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let attempt = |_| {
+        long.write(&file);
+        let running = report(&file, "--by pid").start();
+        let maps = || fs::read_to_string(format!("/proc/{}/maps", running.pid())).unwrap();
+        let path = file.path().to_str().unwrap();
+        // Those of a process that has ended are empty.
+        std::iter::repeat_with(maps).find(|it| it.is_empty() || it.contains(path));
+        running.signal(Signal::STOP);
+        file.as_file().set_len(0).unwrap();
+        running.signal(Signal::CONT);
+        Some(running.finish()).filter(|it| it.stdout.is_empty())
+    };
+    let outcome = (0..20).find_map(attempt).expect("report never ends that soon");
+    assert!(outcome.refusal(1).contains("was cut short"), "{outcome}");
 }
 
 #[test]
@@ -81,6 +102,42 @@ fn what_is_no_recording_is_called_that() {
         );
     }
     assert!(ctxperf("report /no/such").run().refusal(1).contains("ctxperf record"));
+}
+
+#[test]
+fn periods_that_no_sum_holds_are_not_used() {
+    let mut it = three_samples();
+    it.add_event("damaged").period = 1 << 63;
+    it.sample([1, 1], &[8]).sample([1, 1], &[8]).sample([1, 1], &[8]).sample([2, 2], &[8]);
+    let report = report_on(it.bytes(), "--json --by pid").report();
+    assert_eq!(note_codes(&report), ["period_overflow"]);
+    let expected = ["cycles 1 3 1.0", "damaged 1 3 0.75", "damaged 2 1 0.25"];
+    assert_eq!(lines(&report, "event pid period share"), expected);
+}
+
+#[test]
+fn no_text_of_a_recording_controls_a_terminal() {
+    const TEXT: &str = "/evil\x1b[2J\u{9b}\r\u{202e}";
+    let mut it = Synthetic::new();
+    it.add_event(TEXT).comm([1, 1], TEXT).map(1, 0, 0x1000, TEXT);
+    it.kernel_symbol(Synthetic::KERNEL, 16, TEXT);
+    it.sample([1, 1], &[8]).sample([1, 1], &[Synthetic::KERNEL, 8]);
+    for flags in ["-g", "--json", "-x,", "--format folded", "--format firefox", "-e absent"] {
+        let outcome = report_on(it.bytes(), flags);
+        let printed = outcome.to_string();
+        assert!(printed.contains("evil"), "{flags}: {printed}");
+        assert!(!printed.contains(['\x1b', '\u{9b}', '\r', '\u{202e}']), "{flags}: {printed:?}");
+    }
+}
+
+#[test]
+fn a_directory_cannot_have_a_file_of_the_kernels_read() {
+    let directory = tempfile::tempdir().unwrap();
+    three_samples().write(directory.path().join("data"));
+    fs::write(directory.path().join("data.0"), "").unwrap();
+    assert_eq!(report(&directory, "--json").run().report()["samples"], 3);
+    std::os::unix::fs::symlink("/proc/self/maps", directory.path().join("data.1")).unwrap();
+    assert!(report(&directory, "").run().refusal(1).contains("no stored file"));
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn a_binary_of_another_class_and_byte_order_is_read_from_a_tree_alone() {
     assert_eq!(samples_with(&report, "unresolved", "no_symbol"), 1, "{report}");
     let report = bench.report("");
     assert_eq!(samples_with(&report, "unresolved", "file_missing"), 3, "{report}");
-    assert!(note_codes(&report).contains(&"no_build_id"), "{report}");
+    assert!(note_codes(&report).contains(&"untrusted_path"), "{report}");
 }
 
 #[test]

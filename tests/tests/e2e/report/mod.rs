@@ -7,7 +7,10 @@ mod exports;
 mod flame;
 mod foreign;
 mod history;
+mod limits;
 mod live;
+mod made_up_elf;
+mod named_files;
 mod split;
 mod subject;
 mod symbols;
@@ -17,6 +20,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ctxperf_tests::{Call, Outcome, Synthetic, ctxperf, number, rows};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::Value;
 
 pub fn report(file: impl AsRef<Path>, flags: &str) -> Call {
@@ -28,6 +32,16 @@ pub fn report_on(bytes: &[u8], flags: &str) -> Outcome {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     report(&file, flags).run()
+}
+
+/// Runs with little memory and CPU time: work that grows faster than its input gets it killed.
+pub fn capped(call: Call) -> Outcome {
+    let running = call.start();
+    for (resource, most) in [(Resource::Data, 512 << 20), (Resource::Cpu, 10)] {
+        let limit = Rlimit { current: Some(most), maximum: Some(most) };
+        prlimit(Pid::from_raw(running.pid().cast_signed()), resource, limit).unwrap();
+    }
+    running.finish()
 }
 
 /// Each row as the values of these fields, with spaces between.

@@ -102,6 +102,21 @@ fn a_difference_has_what_grew_and_what_vanished() {
 }
 
 #[test]
+fn a_difference_of_totals_keeps_the_meaning_of_each_field() {
+    let base = tempfile::NamedTempFile::new().unwrap();
+    recording().write(&base);
+    let mut it = Synthetic::new();
+    let stack = functions(&mut it, "main a b leaf");
+    it.sample([7, 7], &stack("leaf b main"));
+    let flags = format!("--json --by symbol --children --diff {}", base.path().display());
+    let fields = "symbol base_samples base_total_samples samples total_samples share_change";
+    assert_eq!(
+        lines(&report_on(it.bytes(), &flags).report(), fields),
+        ["a 4 7 0 0 -0.875", "b 0 1 0 1 0.875", "leaf 4 4 1 1 0.5", "main 0 8 0 1 0.0"]
+    );
+}
+
+#[test]
 fn any_name_stays_text() {
     let mut it = Synthetic::new();
     it.comm([1, 1], b"a;\"<\n\x1b[2J\xff").sample([1, 1], &[8]);

@@ -3,18 +3,19 @@
 mod calls;
 mod counters;
 mod fleet;
-mod page;
+pub mod page;
 mod privileges;
 mod prometheus;
+mod promised;
 mod requests;
-mod server;
+pub mod server;
+mod soak;
 mod vms;
 
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use ctxperf_tests::{KernelCounts, workload};
-use rustix::thread::{CpuSet, sched_setaffinity};
+use ctxperf_tests::{KernelCounts, run_on, workload};
 
 const DATAGRAMS: u64 = 1000;
 const RECEIVED: &str = "net:netif_receive_skb";
@@ -41,9 +42,7 @@ fn unix_time() -> f64 {
 
 /// Scrapes are packets too. This keeps them off CPU 1, for this thread and all that it starts.
 fn leave_cpu_1() {
-    let mut cpus = CpuSet::new();
-    cpus.set(0);
-    sched_setaffinity(None, &cpus).unwrap();
+    run_on(&[0]);
 }
 
 /// Sends datagrams on CPU 1, and asserts that each of the counts rises by exactly as many.

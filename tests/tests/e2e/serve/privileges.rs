@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use ctxperf_tests::{Running, Sysctl, ctxperf_path, measure_alone, needs};
-use rustix::thread::{CapabilitySet, CpuSet, sched_setaffinity};
+use ctxperf_tests::{Running, Sysctl, ctxperf_path, is_linux_5, measure_alone, needs};
+use rustix::thread::CapabilitySet;
 
 use super::server::Server;
 use super::{RECEIVED, assert_datagrams_are_counted, leave_cpu_1, vms};
@@ -26,7 +26,7 @@ fn status(server: &Server, field: &str) -> [String; 2] {
 #[track_caller]
 fn assert_keeps_at_most(server: &Server, mut needed: CapabilitySet) {
     // From Linux 5.19, using a map that is open takes no capability.
-    if rustix::system::uname().release().to_bytes().starts_with(b"5.") {
+    if is_linux_5() {
         needed |= CapabilitySet::BPF;
     }
     let sets = |field| status(server, field).map(|it| u64::from_str_radix(&it, 16).unwrap());
@@ -102,8 +102,6 @@ fn the_capabilities_of_the_systemd_unit_are_enough_for_any_user() {
 fn neither_thread_runs_on_an_isolated_cpu() {
     needs!(Lab, Bpf, IsolatedCpu);
     let _alone = measure_alone();
-    let mut both = CpuSet::new();
-    (0..2).for_each(|cpu| both.set(cpu));
-    sched_setaffinity(None, &both).unwrap();
+    ctxperf_tests::run_on(&[0, 1]);
     assert_eq!(status(&Server::start(""), "Cpus_allowed_list"), ["0", "0"]);
 }

@@ -32,6 +32,8 @@ impl Prometheus {
         let process = Command::new(prometheus_directory().join("prometheus"))
             .args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"])
             .arg("--web.listen-address=127.0.0.1:0")
+            // Or it waits five seconds for its targets.
+            .arg("--scrape.discovery-reload-interval=100ms")
             .current_dir(&home)
             .stderr(File::create(home.path().join("log")).unwrap())
             .spawn()

@@ -26,6 +26,11 @@ impl Server {
     /// Returns once it serves.
     pub fn of(mut process: Running) -> Self {
         let line = process.next_line();
+        Self::announced(process, &line)
+    }
+
+    /// For a process that has printed its first line.
+    pub fn announced(process: Running, line: &str) -> Self {
         let address =
             line.strip_prefix("serving http://").and_then(|it| it.strip_suffix("/metrics"));
         let address: SocketAddr = address.unwrap_or_else(|| panic!("{line}")).parse().unwrap();

@@ -18,14 +18,24 @@ fn showing(command: &str) -> Tmux {
     tmux
 }
 
-/// The value that ends where `heading` does, in the first row below it that holds `name`.
-fn cell(screen: &str, name: &str, heading: &str) -> Option<String> {
-    let mut lines = screen.lines().skip(2).skip_while(|line| !line.contains(heading));
-    let end = lines.next()?.split_once(heading)?.0.chars().count() + heading.len();
-    let start: String = lines.find(|line| line.contains(name))?.chars().take(end).collect();
-    start.rsplit(' ').next().map(str::to_owned)
+/// The value that ends where `heading` does, in each row below it that holds `name`.
+fn cells(screen: &str, name: &str, heading: &str) -> impl Iterator<Item = String> {
+    let mut lines = screen.lines().skip(2).skip_while(move |line| !line.contains(heading));
+    let before = lines.next().and_then(|line| line.split_once(heading)).unwrap_or_default().0;
+    let end = before.chars().count() + heading.len();
+    lines.filter(move |line| line.contains(name)).filter_map(move |line| {
+        line.chars().take(end).collect::<String>().rsplit(' ').next().map(str::to_owned)
+    })
 }
 
-fn count(screen: &str, name: &str, heading: &str) -> Option<u64> {
-    cell(screen, name, heading)?.replace(',', "").parse().ok()
+fn cell(screen: &str, name: &str, heading: &str) -> Option<String> {
+    cells(screen, name, heading).next()
+}
+
+pub fn counts(screen: &str, name: &str, heading: &str) -> impl Iterator<Item = u64> {
+    cells(screen, name, heading).map_while(|cell| cell.replace(',', "").parse().ok())
+}
+
+pub fn count(screen: &str, name: &str, heading: &str) -> Option<u64> {
+    counts(screen, name, heading).next()
 }

@@ -68,7 +68,12 @@ fn a_softirq_opens_to_its_histogram_cpus_victims_and_causes() {
         screen.lines().find(|it| it.contains(" .. ") && it.contains("CPU 0 ")).map(drop)
     });
     tmux.press("n");
-    tmux.await_text("second set of hooks");
+    // The first note is on the detail's screen too, so it does not show that the key has come.
+    let notes = tmux.await_some(|screen| {
+        let texts = ["second set of hooks", "probe's own"];
+        texts.iter().all(|it| screen.contains(it)).then(|| screen.to_owned())
+    });
+    assert!(!notes.contains("--subtract-probe"), "{notes}");
 }
 
 #[test]
@@ -87,7 +92,7 @@ fn the_hooks_for_victims_go_when_the_detail_closes() {
     assert!(links() > usual);
     tmux.press("Escape");
     tmux.await_text("HARDIRQ");
-    assert_eq!(links(), usual);
+    tmux.await_some(|_| (links() == usual).then_some(()));
 }
 
 #[test]

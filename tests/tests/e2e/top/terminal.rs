@@ -9,6 +9,9 @@ use rustix::termios::tcgetattr;
 
 use super::{call, showing};
 
+/// KVM's hooks take half a second to come off.
+const QUICK_TO_END: &str = "--no-vms";
+
 /// The line's settings, and those of the terminal itself.
 fn state(tmux: &Tmux) -> String {
     let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NOCTTY;
@@ -21,8 +24,12 @@ fn state(tmux: &Tmux) -> String {
 /// The last exit status, and that state while the shell edits no line.
 fn state_between_commands(tmux: &Tmux) -> String {
     tmux.type_line("printf '\\033[H\\033[J%s\\n' \"status $?\"; read line");
-    tmux.await_some(|screen| screen.starts_with("status ").then_some(()));
-    let state = tmux.await_text("status").trim_end().to_owned() + ", " + &state(tmux);
+    // The screen of the call before starts alike, but has a prompt below.
+    let status = tmux.await_some(|screen| {
+        let screen = screen.trim_end();
+        (screen.starts_with("status ") && !screen.contains('\n')).then(|| screen.to_owned())
+    });
+    let state = format!("{status}, {}", state(tmux));
     tmux.type_line("");
     tmux.await_prompt();
     state
@@ -57,12 +64,12 @@ fn every_end_gives_the_terminal_back() {
         assert_eq!(state_between_commands(&tmux), found, "after {end}");
     };
     for keys in ["q", "C-c", "C-\\", "/ a C-c", "Enter q"] {
-        start(&tmux, "");
+        start(&tmux, QUICK_TO_END);
         tmux.press(keys);
         check(keys);
     }
     for signal in [Signal::TERM, Signal::HUP, Signal::INT, Signal::USR1] {
-        kill_process(start(&tmux, ""), signal).unwrap();
+        kill_process(start(&tmux, QUICK_TO_END), signal).unwrap();
         check(&format!("{signal:?}"));
     }
     tmux.type_line(&format!("{} && echo time is' 'up", call("-d 200ms")));

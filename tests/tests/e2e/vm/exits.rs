@@ -103,6 +103,8 @@ fn with_counters_a_cpu_that_comes_and_goes_loses_no_return() {
     let _alone = measure_alone();
     let mut guest = waiting("writes 1500 --vcpus 2 --pause 1ms");
     let vm = ctxperf("vm --json -a -e cpu-clock").start_measuring();
+    // A vCPU that wakes then takes the CPU from it, also while it hands counters to the hooks.
+    vm.make_nicest();
     guest.proceed();
     (0..2).for_each(|_| drop(crate::lab::hotplug::Offline::new()));
     guest.finish().exited(0);

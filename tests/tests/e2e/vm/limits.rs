@@ -1,8 +1,11 @@
 //! No VM, and very many.
 
+use std::process::Command;
 use std::time::SystemTime;
 
-use ctxperf_tests::{Need, Running, ctxperf, measure_alone, needs, note_codes, number, rows};
+use ctxperf_tests::{
+    Need, Running, ctxperf, ctxperf_path, measure_alone, needs, note_codes, number, rows,
+};
 
 use super::{only, sum, waiting};
 
@@ -69,4 +72,14 @@ fn a_full_table_is_a_note_and_has_room_again_once_vcpus_end() {
     reports.push(vm.next_report());
     assert_eq!(sum(reports.iter().flat_map(rows), "user_exits"), 3000);
     assert_eq!(only(&reports[reports.len() - 1])["vcpus"], 1000);
+}
+
+#[test]
+fn in_a_container_a_note_says_that_other_vms_are_left_out() {
+    needs!(Bpf, Tracefs, Kvm, NetTools);
+    let _alone = measure_alone();
+    let mut command = Command::new("unshare");
+    command.args(["--pid", "--fork", "--mount-proc", &ctxperf_path(), "vm", "--json", "-d1ms"]);
+    let report = Running::spawn(&mut command).finish().report();
+    assert!(note_codes(&report).contains(&"pid_namespace"), "{report}");
 }

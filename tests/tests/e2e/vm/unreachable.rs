@@ -57,6 +57,7 @@ fn this_architectures_hooks_load_even_without_kvm() {
         config,
         capacities: Capacities::for_machine(1, 0),
         hooks,
+        events: 0,
     })
     .unwrap();
     let tables = probes.open_vcpu_tables().unwrap();
@@ -70,6 +71,6 @@ fn this_architectures_hooks_load_even_without_kvm() {
 fn the_kernel_tells_where_it_keeps_the_hosts_pebs() {
     needs!(Bpf);
     let place = ctxperf_kernel::bpf::KernelBtf::read().unwrap().hw_events_from_runqueue();
-    let guests_can_have_pebs = !rustix::system::uname().release().to_bytes().starts_with(b"5.");
+    let guests_can_have_pebs = !ctxperf_tests::is_linux_5();
     assert!(place.is_some() || !guests_can_have_pebs);
 }

@@ -13,7 +13,7 @@ use super::{measure, started, waiting};
 const IS_ARM: bool = cfg!(target_arch = "aarch64");
 
 /// The fields that the guest decides.
-const CHOSEN: [&str; 6] = ["vcpu", "counter", "config", "period", "precise", "state"];
+const CHOSEN: [&str; 6] = ["vcpu", "counter", "config", "period", "precise_ip", "state"];
 
 /// Those of `guest --counters`, whose events are in `state`.
 fn counters_of(vcpu: u64, state: &str) -> Vec<Value> {

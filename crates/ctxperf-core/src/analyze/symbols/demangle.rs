@@ -8,7 +8,7 @@ use cpp_demangle::{DemangleOptions, Symbol};
 use crate::model::text_from_bytes;
 
 /// Back references let a short symbol stand for a name of any length.
-const LONGEST_NAME: usize = 16 << 10;
+pub(super) const LONGEST_NAME: usize = 16 << 10;
 
 /// Without Rust's hash or C++'s parameters. Any other symbol stays as it is.
 pub(super) fn demangled(symbol: &[u8]) -> Arc<str> {

@@ -4,11 +4,19 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use elf::abi;
-use elf::symbol::Symbol;
+use elf::endian::AnyEndian;
+use elf::parse::ParseAt;
+use elf::symbol::{Symbol, SymbolTable};
 
-use super::demangle::demangled;
-use super::image::{Elf, Image};
+use super::demangle::{LONGEST_NAME, demangled};
+use super::image::{Elf, Image, text_at};
 use super::spans::Spans;
+
+/// A table of symbols, with their names.
+pub(super) struct Symbols<'a> {
+    pub table: SymbolTable<'a, AnyEndian>,
+    names: &'a [u8],
+}
 
 /// Of the symbols that cover an address, the greatest by these fields in turn names it.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,18 +38,17 @@ pub(super) fn names(image: &Image, addresses: &[Option<u64>]) -> Vec<Option<Arc<
 }
 
 fn offer_symbols<'a>(elf: &Elf<'a>, spans: &mut Spans<Candidate<'a>>) -> Option<()> {
-    let full = elf.symbol_table().ok().flatten();
+    let full = Symbols::of(elf, abi::SHT_SYMTAB);
     let is_full = full.is_some();
-    let (symbols, strings) = full.or_else(|| elf.dynamic_symbol_table().ok()?)?;
+    let symbols = full.or_else(|| Symbols::of(elf, abi::SHT_DYNSYM))?;
     // On 32-bit Arm, the lowest bit tells the instruction set.
     let address_mask = !u64::from(elf.ehdr.e_machine == abi::EM_ARM);
     let mut offer = |symbol: &Symbol, start, end| {
-        let name = || strings.get_raw(symbol.st_name as usize).ok();
-        spans.offer(start..end, || Candidate::new(symbol, start, name()?));
+        spans.offer(start..end, || Candidate::new(symbol, start, symbols.name_of(symbol)?));
     };
 
     let (mut bounds, mut sizeless) = (Vec::new(), Vec::new());
-    for symbol in symbols.iter().filter(may_be_code) {
+    for symbol in symbols.table.iter().filter(may_be_code) {
         let start = symbol.st_value & address_mask;
         let end = start.saturating_add(symbol.st_size);
         bounds.extend([start, end]);
@@ -69,6 +76,25 @@ fn may_be_code(symbol: &Symbol) -> bool {
     let is_typed = matches!(symbol.st_symtype(), abi::STT_FUNC | abi::STT_GNU_IFUNC);
     let is_label = symbol.st_symtype() == abi::STT_NOTYPE && symbol.st_bind() != abi::STB_LOCAL;
     (is_typed || is_label) && ![abi::SHN_UNDEF, abi::SHN_ABS].contains(&symbol.st_shndx)
+}
+
+impl<'a> Symbols<'a> {
+    /// The first section of this `kind`.
+    pub(super) fn of(elf: &Elf<'a>, kind: u32) -> Option<Self> {
+        let headers = elf.section_headers()?;
+        let header = headers.iter().find(|it| it.sh_type == kind)?;
+        Symbol::validate_entsize(elf.ehdr.class, usize::try_from(header.sh_entsize).ok()?).ok()?;
+        let plain =
+            |header| elf.section_data(&header).ok().filter(|it| it.1.is_none()).map(|it| it.0);
+        Some(Self {
+            table: SymbolTable::new(elf.ehdr.endianness, elf.ehdr.class, plain(header)?),
+            names: plain(headers.get(header.sh_link as usize).ok()?)?,
+        })
+    }
+
+    pub(super) fn name_of(&self, symbol: &Symbol) -> Option<&'a [u8]> {
+        text_at(self.names, symbol.st_name, LONGEST_NAME)
+    }
 }
 
 impl<'a> Candidate<'a> {

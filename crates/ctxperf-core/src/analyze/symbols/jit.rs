@@ -1,27 +1,35 @@
 //! Functions by the `perf-PID.map` that a JIT compiler writes.
 
 use std::fs::{self, File};
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 use std::path::PathBuf;
 
 use super::Named;
 use super::demangle::demangled;
-use super::root::{Root, leading_hex, next_line};
+use super::list::{leading_hex, next_line};
 use super::search::Search;
 use super::spans::Spans;
-use super::trust::{Doubt, Trust};
+use super::trust::Doubt;
+use crate::host::untrusted::Root;
 use crate::model::Unresolved;
+
+/// Anyone can put a sparse file of any size in its place.
+const LARGEST_MAP: u64 = 4 << 30;
 
 pub(super) fn names(
     search: &Search<'_>,
     pid: u32,
     addresses: &[u64],
-    trust: &Trust,
 ) -> Result<Vec<Named>, Unresolved> {
     let (path, file) = open_map(search, pid).ok_or(Unresolved::Anonymous)?;
-    trust.doubt(Doubt::JitMap, &path);
+    if file.metadata().is_ok_and(|it| it.len() > LARGEST_MAP) {
+        search.trust.doubt(Doubt::TooLarge(LARGEST_MAP), &path);
+        return Err(Unresolved::Anonymous);
+    }
+    search.trust.doubt(Doubt::JitMap, &path);
     let mut spans = Spans::new(&addresses.iter().copied().map(Some).collect::<Vec<_>>());
-    let (mut text, mut line, mut number) = (BufReader::new(file), Vec::new(), 0_u64);
+    let (mut text, mut line, mut number) =
+        (BufReader::new(file.take(LARGEST_MAP)), Vec::new(), 0_u64);
     while next_line(&mut text, &mut line).unwrap_or(false) {
         number += 1;
         if let Some((start, rest)) = leading_hex(&line)
@@ -42,7 +50,7 @@ fn open_map(search: &Search<'_>, pid: u32) -> Option<(PathBuf, File)> {
     search.roots(&[pid]).into_iter().find_map(|root| {
         let pid = if root == Root::Process(pid) { own_pid(pid)? } else { pid };
         let path = PathBuf::from(format!("/tmp/perf-{pid}.map"));
-        root.open(&path).ok().map(|file| (path, file))
+        search.open(&root, &path).ok().map(|file| (path, file))
     })
 }
 

@@ -2,11 +2,13 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Named;
 use super::demangle::demangled;
-use super::root::{leading_hex, next_line, open_named};
+use super::list::{leading_hex, next_line};
+use crate::analyze::Map;
+use crate::host::untrusted::open_named;
 use crate::model::Unresolved;
 
 /// No page is smaller, and a module's code starts and ends with one.
@@ -15,6 +17,9 @@ pub(super) const PAGE: u64 = 4096;
 /// Symbols that mark where code ends.
 const ENDS: [&[u8]; 2] = [b"_etext", b"_einittext"];
 
+/// Names for one address that are looked at. Where addresses are hidden, all symbols are at 0.
+const MOST_ALIASES: usize = 256;
+
 /// All or part of a list.
 #[derive(Debug, Default)]
 pub(super) struct Kallsyms {
@@ -22,6 +27,7 @@ pub(super) struct Kallsyms {
     symbols: Vec<Symbol>,
     /// Each symbol's name, then a tab and its module in brackets if it has one, then a newline.
     labels: Vec<u8>,
+    module_starts: OnceLock<Map<Box<[u8]>, u64>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -77,8 +83,15 @@ impl Kallsyms {
 
     /// Where the first function of a module is.
     pub(super) fn start_of(&self, module: &[u8]) -> Option<u64> {
-        let is_its = |symbol: &&Symbol| symbol.is_code && self.label(symbol).1 == module;
-        self.symbols.iter().find(is_its).map(|it| it.address)
+        let starts = self.module_starts.get_or_init(|| {
+            let functions = self.symbols.iter().rev().filter(|it| it.is_code);
+            let owned = functions.map(|it| (self.label(it).1, it.address));
+            owned
+                .filter(|it| !it.0.is_empty())
+                .map(|(module, start)| (module.into(), start))
+                .collect()
+        });
+        starts.get(module).copied()
     }
 
     /// Whether the list goes on past an address.
@@ -109,6 +122,7 @@ impl Kallsyms {
             self.symbols.split_at(self.symbols.partition_point(|it| it.address <= address));
         let start = before.last()?.address;
         let aliases = &before[before.partition_point(|it| it.address < start)..];
+        let aliases = &aliases[..aliases.len().min(MOST_ALIASES)];
         if aliases.iter().any(|it| !it.is_code && ENDS.contains(&self.label(it).0)) {
             return None;
         }

@@ -30,6 +30,8 @@ pub(super) struct Parts {
     /// Up to the end of its own code.
     text: OnceLock<Kallsyms>,
     rest: OnceLock<Kallsyms>,
+    /// `/proc/modules`.
+    modules: OnceLock<String>,
 }
 
 /// The reading of the running kernel's symbols, if it began before it was known to be of use.
@@ -130,7 +132,9 @@ impl Kernel {
                 if is_same == Some(false) {
                     return Err(Unresolved::OtherBuild);
                 }
-                (parts.rest.wait(), is_same.and_then(|_| loaded_at(host, &name)))
+                let modules =
+                    || parts.modules.get_or_init(|| host.read("proc/modules").unwrap_or_default());
+                (parts.rest.wait(), is_same.and_then(|_| loaded_at(modules(), &name)))
             }
         };
         let first = list.start_of(name.as_bytes()).ok_or(NoKernelSymbols)?;
@@ -155,8 +159,7 @@ fn module_name(path: &Path) -> String {
     name.split('.').next().unwrap_or(name).replace('-', "_")
 }
 
-fn loaded_at(host: &Host, name: &str) -> Option<u64> {
-    let modules = host.read("proc/modules").ok()?;
+fn loaded_at(modules: &str, name: &str) -> Option<u64> {
     let line = modules.lines().find(|line| line.split(' ').next() == Some(name))?;
     let start = line.split(' ').find_map(|word| word.strip_prefix("0x"))?;
     u64::from_str_radix(start, 16).ok().filter(|&it| it != 0)

@@ -5,12 +5,21 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use addr2line::{Context, Location};
-use gimli::{DwarfSections, EndianSlice, RunTimeEndian, SectionId};
+use gimli::{Dwarf, DwarfSections, EndianSlice, RunTimeEndian, SectionId};
 
 use super::demangle::demangled;
 use super::image::{Image, Section};
+use super::trust::Doubt;
 use super::{Place, SymbolOptions};
 use crate::model::SourceLine;
+
+/// addr2line calls itself for each function that is inlined into another, with no limit of its own.
+const MOST_INLINED: usize = 256;
+
+/// `PATH_MAX`. Every row in that file repeats it.
+const LONGEST_PATH: usize = 4096;
+
+type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// A binary's sections of DWARF, decompressed.
 pub(super) struct DebugInfo {
@@ -20,8 +29,9 @@ pub(super) struct DebugInfo {
 
 /// Looks up addresses of one binary.
 pub(super) struct Lines<'a> {
-    context: Context<EndianSlice<'a, RunTimeEndian>>,
-    options: &'a SymbolOptions,
+    context: Context<Reader<'a>>,
+    with_inlines: bool,
+    with_lines: bool,
     functions: HashMap<&'a [u8], Arc<str>>,
     files: HashSet<Arc<str>>,
 }
@@ -47,17 +57,32 @@ fn sections(image: &Image) -> DwarfSections<Section> {
 }
 
 impl<'a> Lines<'a> {
-    pub(super) fn new(info: &'a DebugInfo, options: &'a SymbolOptions) -> Option<Self> {
+    pub(super) fn new(
+        info: &'a DebugInfo,
+        options: &SymbolOptions,
+        doubt: impl Fn(Doubt),
+    ) -> Option<Self> {
         let dwarf = info.own.borrow_with_sup(info.supplement.as_ref(), Section::reader);
+        let SymbolOptions { mut with_inlines, with_lines, .. } = *options;
+        if with_inlines && inlines_too_deeply(&dwarf) {
+            doubt(Doubt::TooDeep(MOST_INLINED));
+            with_inlines = false;
+        }
         let context = Context::from_dwarf(dwarf).ok()?;
-        Some(Self { context, options, functions: HashMap::new(), files: HashSet::new() })
+        Some(Self {
+            context,
+            with_inlines,
+            with_lines,
+            functions: HashMap::new(),
+            files: HashSet::new(),
+        })
     }
 
     /// What is at an address of `function`, innermost first.
     pub(super) fn places(&mut self, address: u64, function: Arc<str>) -> Vec<Place> {
-        let inlined = self.options.with_inlines.then(|| self.with_inlined(address, &function));
+        let inlined = self.with_inlines.then(|| self.with_inlined(address, &function));
         inlined.flatten().unwrap_or_else(|| {
-            let location = self.options.with_lines.then(|| self.context.find_location(address));
+            let location = self.with_lines.then(|| self.context.find_location(address));
             let line = location.and_then(|it| line_of(it.ok()??, &mut self.files));
             vec![Place { function, line }]
         })
@@ -78,7 +103,7 @@ impl<'a> Lines<'a> {
                     .or_insert_with_key(|it| demangled(it)),
                 (Some(_), None) => continue,
             };
-            let location = frame.location.filter(|_| self.options.with_lines);
+            let location = frame.location.filter(|_| self.with_lines);
             let line = location.and_then(|it| line_of(it, &mut self.files));
             places.push(Place { function: Arc::clone(function), line });
         }
@@ -86,8 +111,29 @@ impl<'a> Lines<'a> {
     }
 }
 
+fn inlines_too_deeply(dwarf: &Dwarf<Reader<'_>>) -> bool {
+    let is_too_deep = |unit: gimli::UnitHeader<Reader<'_>>| -> gimli::Result<bool> {
+        let abbreviations = dwarf.abbreviations(&unit)?;
+        let (mut entries, mut open) = (unit.entries_raw(&abbreviations, None)?, Vec::new());
+        while !entries.is_empty() && open.len() <= MOST_INLINED {
+            let depth = entries.next_depth();
+            let Some(entry) = entries.read_abbreviation()? else { continue };
+            while open.pop_if(|outer| *outer >= depth).is_some() {}
+            if entry.tag() == gimli::DW_TAG_inlined_subroutine {
+                open.push(depth);
+            }
+            entries.skip_attributes(entry.attributes())?;
+        }
+        Ok(open.len() > MOST_INLINED)
+    };
+    // Where a unit is damaged, addr2line stops too.
+    let mut units = dwarf.units();
+    std::iter::from_fn(|| units.next().ok()?).any(|unit| is_too_deep(unit).unwrap_or(false))
+}
+
 fn line_of(location: Location<'_>, files: &mut HashSet<Arc<str>>) -> Option<SourceLine> {
-    let (path, number) = (location.file?, location.line.filter(|&it| it > 0)?);
+    let (path, number) =
+        (location.file.filter(|it| it.len() <= LONGEST_PATH)?, location.line.filter(|&it| it > 0)?);
     if !files.contains(path) {
         files.insert(path.into());
     }

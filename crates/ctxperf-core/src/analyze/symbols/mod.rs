@@ -1,16 +1,19 @@
 //! From locations to functions and lines.
 
 mod binary;
+mod debug_files;
 mod demangle;
 mod elf_symbols;
 mod image;
+mod images;
 mod jit;
 mod kallsyms;
 mod kernel;
 mod lines;
+mod list;
 mod machine;
+mod patience;
 mod plt;
-mod root;
 mod search;
 mod spans;
 mod trust;
@@ -22,15 +25,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{fs, io, thread};
 
-pub(super) use self::binary::Binary;
+pub(super) use self::binary::{Binary, BinaryId};
 pub(super) use self::image::{Image, Section};
 use self::kallsyms::Kallsyms;
 pub(super) use self::kernel::HeadStart;
 use self::kernel::Kernel;
 use self::search::Search;
-use self::trust::Trust;
-use super::cores;
 use super::objects::{Kind, Location, Object, Objects};
+use super::{Map, cores};
 use crate::host::Host;
 use crate::model::{Note, SourceLine, Unresolved, text_from_bytes};
 
@@ -81,7 +83,14 @@ pub(super) struct Symbolizer<'a> {
     binaries: Vec<OnceLock<Result<Binary, Unresolved>>>,
     kernel: Kernel,
     guest_kernel: Option<Kallsyms>,
-    trust: Trust,
+}
+
+/// Where the names of an object come from. Many objects can have one source, which is read once.
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Source {
+    Binary(BinaryId),
+    JitMap { pid: u32 },
+    Own(u32),
 }
 
 impl<'a> Symbolizer<'a> {
@@ -105,17 +114,17 @@ impl<'a> Symbolizer<'a> {
             binaries: objects.all.iter().map(|_| OnceLock::new()).collect(),
             kernel,
             guest_kernel: saved_kallsyms("--guest-kallsyms", options.guest_kallsyms.as_deref())?,
-            trust: Trust::default(),
         })
     }
 
     /// Resolves distinct locations, in their order, on every core.
     pub(super) fn resolve(&self, locations: &[Location]) -> (Vec<Resolved>, Vec<Note>) {
+        let firsts = self.firsts_of_sources(locations);
+        let object_at = |at: usize| firsts[locations[at].object as usize];
         let mut order: Vec<usize> = (0..locations.len()).collect();
-        order.sort_unstable_by_key(|&at| (locations[at].object, locations[at].offset));
-        let object_of = |group: &[usize]| locations[group[0]].object;
-        let mut groups: Vec<_> =
-            order.chunk_by(|&a, &b| locations[a].object == locations[b].object).collect();
+        order.sort_unstable_by_key(|&at| (object_at(at), locations[at].offset));
+        let object_of = |group: &[usize]| object_at(group[0]);
+        let mut groups: Vec<_> = order.chunk_by(|&a, &b| object_at(a) == object_at(b)).collect();
         // The kernel comes last, since its symbols may still be on their way.
         groups.sort_by_key(|group| (self.is_kernel(object_of(group)), Reverse(group.len())));
 
@@ -127,7 +136,31 @@ impl<'a> Symbolizer<'a> {
         for (group, results) in on_every_core(&groups, resolve_group) {
             group.iter().zip(results).for_each(|(&at, result)| resolved[at] = result);
         }
-        (resolved, self.trust.notes())
+        (resolved, self.search.trust.notes())
+    }
+
+    /// For each object that has any of `locations`, the first such with the same source.
+    fn firsts_of_sources(&self, locations: &[Location]) -> Vec<u32> {
+        let mut is_used = vec![false; self.objects.all.len()];
+        locations.iter().for_each(|it| is_used[it.object as usize] = true);
+        let used: Vec<u32> = (0..).zip(&is_used).filter(|it| *it.1).map(|it| it.0).collect();
+        let mut sources = on_every_core(&used, |&object| self.source_of(object));
+        sources.sort_unstable_by_key(|it| it.0);
+        let (mut firsts, mut of_source) = (vec![0; is_used.len()], Map::default());
+        for (&object, source) in sources {
+            firsts[object as usize] = *of_source.entry(source).or_insert(object);
+        }
+        firsts
+    }
+
+    fn source_of(&self, object: u32) -> Source {
+        match self.objects.all[object as usize].kind {
+            Kind::File { .. } | Kind::Vdso { .. } => {
+                self.binary(object).map_or(Source::Own(object), |it| Source::Binary(it.id()))
+            }
+            Kind::Anonymous { pid, is_executable: true } => Source::JitMap { pid },
+            _ => Source::Own(object),
+        }
     }
 
     /// Returns once the running kernel's own symbols are no longer being read.
@@ -140,15 +173,10 @@ impl<'a> Symbolizer<'a> {
         self.objects.architecture.as_deref()
     }
 
-    /// How many objects there are.
-    pub(super) fn object_count(&self) -> usize {
-        self.binaries.len()
-    }
-
     /// The file that ran as an object.
     pub(super) fn binary(&self, object: u32) -> Result<&Binary, Unresolved> {
         let slot = self.binaries.get(object as usize).ok_or(Unresolved::Unmapped)?;
-        let found = slot.get_or_init(|| self.search.binary(object as usize, &self.trust));
+        let found = slot.get_or_init(|| self.search.binary(object as usize));
         found.as_ref().map_err(|why| *why)
     }
 
@@ -164,16 +192,18 @@ impl<'a> Symbolizer<'a> {
     fn resolve_in(&self, id: u32, offsets: &[u64]) -> Vec<Resolved> {
         let all = |name: Named| vec![name; offsets.len()];
         let Some(object) = self.object(id) else { return Vec::new() };
+        let trust = &self.search.trust;
         let names = match object.kind {
             Kind::File { .. } | Kind::Vdso { .. } => match self.binary(id) {
-                Ok(binary) => return binary.resolve(offsets, &self.options),
+                Ok(binary) => {
+                    return binary
+                        .resolve(offsets, &self.options, |it| trust.doubt(it, &object.path));
+                }
                 Err(why) => Err(why),
             },
-            Kind::Anonymous { pid, is_executable: true } => {
-                jit::names(&self.search, pid, offsets, &self.trust)
-            }
+            Kind::Anonymous { pid, is_executable: true } => jit::names(&self.search, pid, offsets),
             Kind::Anonymous { .. } => Err(Unresolved::Anonymous),
-            Kind::Kernel { ref anchor } => self.kernel.names(anchor.as_ref(), offsets, &self.trust),
+            Kind::Kernel { ref anchor } => self.kernel.names(anchor.as_ref(), offsets, trust),
             Kind::Module { start } => self.kernel.names_in_module(object, start, offsets),
             Kind::KernelSymbol => Ok(all(Ok(text_of(&object.path).into()))),
             Kind::GuestKernel => (self.guest_kernel.as_ref())

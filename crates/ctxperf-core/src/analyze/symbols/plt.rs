@@ -6,6 +6,7 @@ use std::sync::Arc;
 use elf::abi;
 
 use super::demangle::demangled;
+use super::elf_symbols::Symbols;
 use super::image::Image;
 
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
@@ -35,14 +36,14 @@ pub(super) fn name_entries(
     if by_slot.is_empty() {
         return None;
     }
-    let (symbols, strings) = elf.dynamic_symbol_table().ok()??;
+    let symbols = Symbols::of(&elf, abi::SHT_DYNSYM)?;
     let tables = [".rela.plt", ".rela.dyn"].into_iter().filter_map(|it| image.header(it));
     for relocation in tables.filter_map(|it| elf.section_data_as_relas(&it).ok()).flatten() {
         // Symbol 0 is none: the binary picks one of its own functions when it is loaded.
         if let Some(users) = by_slot.remove(&relocation.r_offset).filter(|_| relocation.r_sym != 0)
         {
-            let symbol = symbols.get(relocation.r_sym as usize).ok()?;
-            let function = demangled(strings.get_raw(symbol.st_name as usize).ok()?);
+            let symbol = symbols.table.get(relocation.r_sym as usize).ok()?;
+            let function = demangled(symbols.name_of(&symbol)?);
             let name = Arc::from(format!("{function}@plt"));
             users.into_iter().for_each(|at| names[at] = Some(Arc::clone(&name)));
         }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use super::text_of;
 use crate::lock::locked;
-use crate::model::Note;
+use crate::model::{Note, size_text};
 
 /// Something to tell about a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +23,14 @@ pub(super) enum Doubt {
     Kallsyms,
     /// It is a list of kernel symbols that could not be aligned with the recording.
     Unanchored,
+    /// Its file system did not answer in time, or too many others did not.
+    NoAnswer,
+    /// It has more than so many bytes.
+    TooLarge(u64),
+    /// So many other files came before it.
+    TooMany(usize),
+    /// It inlines more than so many functions into one another.
+    TooDeep(usize),
 }
 
 /// The doubts of all threads.
@@ -65,7 +73,7 @@ impl Doubt {
                 ),
             ),
             Self::Elsewhere => (
-                "no_build_id",
+                "untrusted_path",
                 format!(
                     "the recording has no build id for {files}, and does not name this machine; to \
                      take files on trust, give their tree to --symfs"
@@ -89,6 +97,27 @@ impl Doubt {
                 format!(
                     "nothing tells where {files} was loaded, so its symbols are right only if \
                      --kallsyms is from the same boot"
+                ),
+            ),
+            Self::NoAnswer => (
+                "file_timeout",
+                format!(
+                    "the search for symbols gave up on {files}, since a file system did not answer \
+                     in time; if any are missing, try again, or give copies to --symfs"
+                ),
+            ),
+            Self::TooLarge(most) => (
+                "past_limit",
+                format!("nothing is read from {files}, past the limit of {}", size_text(most)),
+            ),
+            Self::TooMany(most) => (
+                "past_limit",
+                format!("nothing is read from {files}, past the limit of {most} files"),
+            ),
+            Self::TooDeep(most) => (
+                "past_limit",
+                format!(
+                    "no inlined functions are shown in {files}, past the limit of {most} within one another"
                 ),
             ),
         };

@@ -6,7 +6,7 @@ use super::people::{brief, is_worth_showing, key_columns, title};
 use super::programs::column;
 use super::{View, events, weight_of};
 use crate::analyze::keys::{Key, Value};
-use crate::analyze::totals::{Place, Totals, Weight};
+use crate::analyze::totals::{Depth, Place, Totals, Weight};
 use crate::model::{
     Cell, Column, Log, Note, Profile, Report, SampledEvent, Table, TableBuilder, Unit, Unresolved,
 };
@@ -17,13 +17,20 @@ struct Change<'a> {
     event: &'a SampledEvent,
     /// With the values of all keys.
     place: Place,
+    own: [Weight; 2],
+    /// What is compared: with callees, if those count.
     weights: [Weight; 2],
-    shares: [Option<f64>; 2],
+    /// All of the event, where there is any.
+    wholes: [Option<Weight>; 2],
 }
 
 impl Change<'_> {
+    fn share(&self, side: usize) -> Option<f64> {
+        Some(self.weights[side].share_of(self.wholes[side]?))
+    }
+
     fn difference(&self) -> Option<f64> {
-        Some(self.shares[1]? - self.shares[0]?)
+        Some(self.share(1)? - self.share(0)?)
     }
 }
 
@@ -34,9 +41,9 @@ pub(super) fn fill(
     totals: &Totals,
 ) {
     let base_totals = Totals::of(base, &view.keys, view.depth);
-    let mut changes = Vec::new();
+    let (counterparts, mut changes) = (base.counterparts_of(profile), Vec::new());
     for (number, event) in (0..).zip(&profile.events).filter(|(_, event)| is_worth_showing(event)) {
-        let earlier = base.counterpart_of(profile, number);
+        let earlier = counterparts[number as usize];
         let sides = [
             earlier.map(|it| (&base_totals, it, &base.events[it as usize])),
             Some((totals, number, event)),
@@ -80,36 +87,36 @@ fn compare<'a>(
     event: &'a SampledEvent,
     sides: [Option<(&Totals, u32, &SampledEvent)>; 2],
 ) -> Vec<Change<'a>> {
-    let mut weights: BTreeMap<Place, [Weight; 2]> = BTreeMap::new();
+    let mut weights: BTreeMap<Place, [[Weight; 2]; 2]> = BTreeMap::new();
     for (side, (totals, number, _)) in
         sides.iter().enumerate().filter_map(|(side, it)| Some((side, (*it)?)))
     {
-        for row in totals.rows.iter().filter(|row| row.event == number) {
+        for row in totals.rows_of(number) {
             let values: Vec<Value> =
                 (0..view.keys.len()).map(|at| totals.value(row, at).clone()).collect();
             let place = Place { values, unresolved: totals.places[row.place as usize].unresolved };
-            weights.entry(place).or_default()[side] = row.total;
+            let [own, total] = weights.entry(place).or_default();
+            (own[side], total[side]) = (row.own, row.total);
         }
     }
-    let change = |(place, weights): (Place, [Weight; 2])| {
-        let whole = |side: usize| sides[side].map(|it| weight_of(it.2)).filter(|it| it.samples > 0);
-        Change {
-            event,
-            place,
-            weights,
-            shares: [0, 1].map(|side| Some(weights[side].share_of(whole(side)?))),
-        }
+    let wholes = sides.map(|side| side.map(|it| weight_of(it.2)).filter(|it| it.samples > 0));
+    let change = |(place, [own, weights]): (Place, [[Weight; 2]; 2])| Change {
+        event,
+        place,
+        own,
+        weights,
+        wholes,
     };
     let mut changes: Vec<Change<'a>> = weights.into_iter().map(change).collect();
-    let size = |it: &Change<'_>| it.difference().or(it.shares[1]).unwrap_or(0.0).abs();
+    let size = |it: &Change<'_>| it.difference().or(it.share(1)).unwrap_or(0.0).abs();
     changes.sort_by(|one, other| size(other).total_cmp(&size(one)));
     changes
 }
 
 fn for_people(view: &View, changes: &[Change<'_>]) -> Table {
     let mut table = TableBuilder::new(changes);
-    table.column(Column::for_people("BEFORE", Unit::Share), |it| it.shares[0]);
-    table.column(Column::for_people("AFTER", Unit::Share), |it| it.shares[1]);
+    table.column(Column::for_people("BEFORE", Unit::Share), |it| it.share(0));
+    table.column(Column::for_people("AFTER", Unit::Share), |it| it.share(1));
     table.column(Column::for_people("CHANGE", Unit::Label), |it| {
         it.difference().map(|it| format!("{:+7.2}", it * 100.0))
     });
@@ -132,10 +139,17 @@ fn for_programs(view: &View, changes: &[Change<'_>]) -> Table {
         table.column(column("unresolved"), |it| it.place.unresolved.map(Unresolved::code));
     }
     for (side, prefix) in [(1, ""), (0, "base_")] {
-        let weight = |it: &Change<'_>| it.shares[side].map(|_| it.weights[side]);
-        table.column(column(&format!("{prefix}samples")), |it| weight(it).map(|it| it.samples));
-        table.column(column(&format!("{prefix}period")), |it| weight(it).map(|it| it.period));
-        table.column(column(&format!("{prefix}share")), |it| it.shares[side]);
+        let mut add = |kind: &str, pick: &dyn Fn(&Change<'_>) -> Weight| {
+            let weight = |it: &Change<'_>| it.wholes[side].map(|_| pick(it));
+            let column = |name: &str| column(&format!("{prefix}{kind}{name}"));
+            table.column(column("samples"), |it| weight(it).map(|it| it.samples));
+            table.column(column("period"), |it| weight(it).map(|it| it.period));
+            table.column(column("share"), |it| Some(pick(it).share_of(it.wholes[side]?)));
+        };
+        add("", &|it| it.own[side]);
+        if view.depth > Depth::Flat {
+            add("total_", &|it| it.weights[side]);
+        }
     }
     table.column(column("share_change"), Change::difference);
     table.finish()

@@ -132,7 +132,8 @@ fn events(field: &'static str, profile: &Profile) -> Log {
     table.column(column("throttles"), |it| it.throttles);
     table.column(column("precise_ip"), |it| u32::from(it.precise_ip));
     table.column(column("mechanism"), |it| it.mechanism.clone());
-    table.column(column("exact_share"), SampledEvent::exact_share);
+    table.column(column("counter_choices"), |it| it.counter_choices.clone());
+    table.column(column("marked_exact_share"), SampledEvent::marked_exact_share);
     Log { field: Some(field), title: String::new(), table: table.finish() }
 }
 

@@ -10,7 +10,7 @@ const MOST_NEIGHBOURS: usize = 4;
 
 pub(super) fn tables(view: &View, profile: &Profile, totals: &Totals, most: usize) -> Vec<Log> {
     let table = |(number, event): (u32, &SampledEvent)| {
-        let rows: Vec<&Row> = totals.rows.iter().filter(|row| row.event == number).collect();
+        let rows = totals.rows_of(number);
         let mut table = Table { columns: columns(view), rows: Vec::new() };
         for row in rows.iter().take(most) {
             add_row(&mut table, view, totals, row, weight_of(event));

@@ -15,6 +15,9 @@ use crate::analyze::symbols::{Binary, Section};
 /// Each rule keeps a copy of its expressions. Real ones have a few bytes.
 const LONGEST_EXPRESSION: usize = 128;
 
+/// An entry is run from its start for each address. The longest functions have some tens of KiB.
+const LONGEST_ENTRY: usize = 1 << 20;
+
 type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
 #[derive(Debug)]
@@ -166,5 +169,6 @@ fn entry_at<'a, S: UnwindSection<Reader<'a>>>(
     bases: &BaseAddresses,
     offset: usize,
 ) -> Option<FrameDescriptionEntry<Reader<'a>>> {
-    section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()
+    let entry = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
+    (entry.entry_len() + entry.cie().entry_len() <= LONGEST_ENTRY).then_some(entry)
 }

@@ -7,7 +7,7 @@ mod architecture;
 mod cfi;
 mod rule;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use gimli::UnwindContext;
@@ -16,7 +16,8 @@ use self::architecture::Architecture;
 use self::cfi::Cfi;
 use self::rule::{Rule, Stack};
 use super::objects::{Location, Mapped};
-use super::symbols::Symbolizer;
+use super::symbols::{BinaryId, Symbolizer};
+use crate::lock::locked;
 
 /// `PERF_SAMPLE_REGS_ABI_NONE`, as a kernel thread has.
 const ABI_NONE: u64 = 0;
@@ -25,8 +26,9 @@ const ABI_64: u64 = 2;
 /// The dynamic loader starts with at most this much code that has neither a table nor a caller.
 const ENTRY_BYTES: u64 = 64;
 
-/// More than fit into the largest copy of a stack. Only tables that lead in a circle reach it.
-const MOST_FRAMES: usize = 8192;
+/// A call leaves a word on the stack, but for a few at the top. Only tables that lead in a circle
+/// give more frames than that.
+const MOST_FRAMES_WITHOUT_STACK: usize = 4;
 
 /// What a sample has of the user's state, in the recording's byte order.
 #[derive(Debug, Clone, Copy)]
@@ -59,7 +61,7 @@ pub(super) enum End {
 pub(super) struct Tables<'a> {
     symbolizer: &'a Symbolizer<'a>,
     architecture: Option<Architecture>,
-    of_objects: Vec<OnceLock<Cfi>>,
+    of_binaries: Mutex<HashMap<BinaryId, Arc<Cfi>>>,
 }
 
 /// One thread's state.
@@ -75,8 +77,7 @@ impl<'a> Tables<'a> {
     /// Reads nothing yet.
     pub(super) fn new(symbolizer: &'a Symbolizer<'a>) -> Self {
         let name = symbolizer.architecture().unwrap_or(std::env::consts::ARCH);
-        let of_objects = (0..symbolizer.object_count()).map(|_| OnceLock::new()).collect();
-        Self { symbolizer, architecture: Architecture::named(name), of_objects }
+        Self { symbolizer, architecture: Architecture::named(name), of_binaries: Mutex::default() }
     }
 
     fn rule_at(&self, at: Location, scratch: &mut UnwindContext<usize>) -> Option<Rule> {
@@ -85,7 +86,11 @@ impl<'a> Tables<'a> {
             return None;
         }
         architecture.signal_return_at(&binary.image, at.offset).or_else(|| {
-            let cfi = self.of_objects.get(at.object as usize)?.get_or_init(|| Cfi::of(binary));
+            let cfi = Arc::clone(
+                locked(&self.of_binaries)
+                    .entry(binary.id())
+                    .or_insert_with(|| Cfi::of(binary).into()),
+            );
             let address = binary.image.address_of(at.offset)?;
             let is_entry = address.wrapping_sub(binary.image.entry) < ENTRY_BYTES;
             let rule = cfi.rule_at(binary, address, architecture, scratch);
@@ -125,7 +130,7 @@ impl<'a> Unwinder<'a> {
         let (mut frame, mut location) =
             (rule::Frame::interrupted(registers), mapped.locate(address));
 
-        for _ in 0..MOST_FRAMES {
+        for _ in 0..stack.bytes.len() / size_of::<u64>() + MOST_FRAMES_WITHOUT_STACK {
             let rule = (self.rules.entry(location))
                 .or_insert_with(|| self.tables.rule_at(location, &mut self.scratch));
             let Some(rule) = rule else { return End::NoTable };

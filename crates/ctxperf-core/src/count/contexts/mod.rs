@@ -1,5 +1,6 @@
 //! `stat --by context`: each CPU's time and counters, split between the contexts that used them.
 
+mod instants;
 mod report;
 
 use std::collections::BTreeMap;
@@ -8,6 +9,7 @@ use std::rc::Rc;
 use ctxperf_kernel::bpf::abi;
 use ctxperf_kernel::bpf::{Attached, CpuView, KernelBtf};
 
+use self::instants::Instants;
 use super::stack::{Books, ContextStack, CounterStates, Health, ProbeCost, Request, StackError};
 use super::{Measurement, Target};
 use crate::context::{self, guest};
@@ -47,7 +49,7 @@ pub struct ContextMeasurement {
 /// The totals since the start.
 #[derive(Debug)]
 pub struct ContextSnapshot {
-    at_ns: u64,
+    instants: Instants,
     cpus: BTreeMap<u32, (Books, CounterStates)>,
     pub(super) health: Health,
 }
@@ -65,10 +67,7 @@ impl ContextMeasurement {
         let request = Request { module_hooks: guest::BRACKETS.to_vec(), ..request };
         let mut stack =
             ContextStack::attach(host, &kernel, request.following(host, &options.target)?)?;
-        let probe = match stack.calibrate() {
-            Err(StackError::Uncalibrated(_)) => None,
-            cost => Some(cost?),
-        };
+        let probe = stack.calibrate()?.ok();
         let contexts = Self::on(Rc::new(stack), host, probe, options)?;
         contexts.stack.start_cpus()?;
         Ok(contexts)
@@ -119,19 +118,14 @@ impl Measurement for ContextMeasurement {
 
     fn snapshot(&mut self) -> Result<ContextSnapshot, StackError> {
         let views = self.views()?;
-        // With the mean, the rows of all CPUs together add up exactly.
-        let instants = views.iter().map(|view| u128::from(view.now_ns));
-        let at_ns = instants
-            .sum::<u128>()
-            .checked_div(views.len() as u128)
-            .map_or_else(|| self.stack.clock().now_ns(), |mean| mean as u64);
+        let instants = Instants::of(&views, self.stack.has_counters(), self.stack.clock().now_ns());
         let cpus = views.iter().map(|view| {
             (
                 view.cpu.stack.cpu,
                 (self.stack.books_of(view), self.stack.counter_states(&view.cpu.stack)),
             )
         });
-        Ok(ContextSnapshot { at_ns, cpus: cpus.collect(), health: self.stack.health(&views)? })
+        Ok(ContextSnapshot { instants, cpus: cpus.collect(), health: self.stack.health(&views)? })
     }
 
     fn report(&self, earlier: &ContextSnapshot, later: &ContextSnapshot) -> Report {

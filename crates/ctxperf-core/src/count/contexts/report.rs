@@ -59,7 +59,7 @@ impl ContextMeasurement {
         report.facts = vec![
             (
                 Column::new("elapsed_ns", "elapsed", Unit::Nanoseconds),
-                later.at_ns.saturating_sub(earlier.at_ns).into(),
+                later.instants.elapsed_ns_since(&earlier.instants).into(),
             ),
             (
                 Column::for_programs("probe_ns", Unit::Nanoseconds),
@@ -85,6 +85,10 @@ impl ContextMeasurement {
             let message =
                 "this host's KVM is PVM, which traces no exit, so guests count as their tasks";
             report.notes.push(Note::new("no_exits_traced", message));
+        }
+        // A task's rows are no part of the time elapsed.
+        if matches!(self.options.target, Target::Cpus(_)) {
+            report.notes.extend(later.instants.note_since(&earlier.instants));
         }
         report.notes.extend(later.health.notes_since(&earlier.health));
         report

@@ -1,5 +1,6 @@
 //! The files that define metrics: ours, and the user's.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -9,11 +10,16 @@ use serde::{Deserialize, Deserializer};
 
 use super::MetricError;
 use super::expression::Expression;
+use crate::event::MOST_EVENTS;
+use crate::model::{as_utf8, excerpt, size_text};
 
 const BUILT_IN: &str = include_str!("metrics.toml");
 
 /// A file of metrics takes kilobytes, and a wrong path can name a disk.
-const MOST_BYTES: u64 = 16 << 20;
+const MOST_FILE_BYTES: u64 = 2 << 20;
+
+/// What web pages and word processors put for spaces and quotes. TOML takes them only in a text.
+const LOOKALIKES: [char; 5] = ['\u{a0}', '\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}'];
 
 /// Every metric that is defined, whether or not this machine can have it.
 #[derive(Debug, Clone)]
@@ -72,16 +78,20 @@ impl Library {
         let definitions: Definitions = toml::from_str(text).map_err(|error| {
             let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
             let line = 1 + before.matches('\n').count();
-            MetricError::Malformed {
-                path: path.to_owned(),
-                line,
-                problem: error.message().trim().to_owned(),
+            let mut problem = excerpt(error.message().trim());
+            if text.lines().nth(line - 1).is_some_and(|it| it.contains(LOOKALIKES)) {
+                problem += "; retype its no-break spaces and curly quotes as plain ones";
             }
+            MetricError::Malformed { path: path.to_owned(), line, problem }
         })?;
-        for metric in definitions.metric {
-            self.0.retain(|known| known.name != metric.name);
-            self.0.push(metric);
+        let formulas = definitions.metric.iter().flat_map(|metric| &metric.formulas);
+        if formulas.map(|formula| formula.value.operands.len()).sum::<usize>() > MOST_EVENTS {
+            return Err(MetricError::TooMany(path.to_owned()));
         }
+        let mut names = HashSet::new();
+        let last_first = self.0.drain(..).chain(definitions.metric).rev();
+        self.0 = last_first.filter(|metric| names.insert(metric.name.clone())).collect();
+        self.0.reverse();
         Ok(())
     }
 }
@@ -95,8 +105,33 @@ fn at_least_one<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Formula>, D::
 }
 
 fn read(path: &Path) -> io::Result<String> {
-    let text = io::read_to_string(File::open(path)?.take(MOST_BYTES + 1))?;
-    (text.len() as u64 <= MOST_BYTES)
-        .then_some(text)
-        .ok_or_else(|| io::Error::other("it is over 16 MiB"))
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_FILE_BYTES
+    {
+        return Err(io::Error::other(format!("it is over {}", size_text(MOST_FILE_BYTES))));
+    }
+    io::read_to_string(&*as_utf8(&bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_damaged_file_is_read_or_one_of_its_lines_is_named(
+            place in 0..400usize, junk in "[\\[\\]{}\"'=.,#\r\n é\\\\]{1,4}",
+        ) {
+            let mut text = BUILT_IN.split_inclusive("\n\n").take(3).collect::<String>();
+            text.insert_str(place.min(text.len()), &junk);
+            match Library(Vec::new()).add(Path::new("my.toml"), &text) {
+                Err(MetricError::Malformed { line, .. }) => prop_assert!(line <= text.split('\n').count()),
+                outcome => prop_assert!(outcome.is_ok()),
+            }
+        }
+    }
 }

@@ -3,6 +3,7 @@
 mod expression;
 mod library;
 
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 
@@ -10,7 +11,7 @@ use self::expression::{Expression, Operand};
 use self::library::Formula;
 pub use self::library::{Library, Metric};
 use super::Amount;
-use crate::event::{EventError, EventList, Guests, suggest};
+use crate::event::{EventError, EventList, Guests, MOST_EVENTS, suggest};
 use crate::host::Host;
 use crate::model::{Cell, Column, Unit};
 
@@ -35,6 +36,9 @@ pub enum MetricError {
         /// What is wrong there.
         problem: String,
     },
+    /// Its formulas have more events than a run can.
+    #[error("the formulas in {} have over {MOST_EVENTS} events; split the file", .0.display())]
+    TooMany(PathBuf),
     /// No file defines it.
     #[error("no metric or group is called `{0}`; {1}")]
     Unknown(String, String),
@@ -111,10 +115,10 @@ impl Library {
         guests: Guests,
     ) -> Result<(EventList, Derived), MetricError> {
         let mut chosen: Vec<Available<'_>> = Vec::new();
+        let mut taken = HashSet::new();
         for name in names {
-            let mut found = self.choose(name, host)?;
-            found.retain(|it| chosen.iter().all(|other| other.metric.name != it.metric.name));
-            chosen.extend(found);
+            let found = self.choose(name, host)?.into_iter();
+            chosen.extend(found.filter(|it| taken.insert(&it.metric.name)));
         }
         let spellings =
             events.iter().map(String::as_str).chain(chosen.iter().flat_map(Available::spellings));
@@ -127,9 +131,8 @@ impl Library {
                 list.note("operand_absent", message);
             }
         }
-        let position = |key: &Option<String>| {
-            list.events().iter().position(|it| Some(&it.text) == key.as_ref())
-        };
+        let positions: HashMap<_, _> = list.events().iter().map(|it| &it.text).zip(0..).collect();
+        let position = |key: &Option<String>| positions.get(key.as_ref()?).copied();
         let bind = |Available { metric, formula, keys }: &Available<'_>| Bound {
             column: Column::new(
                 &metric.name,

@@ -11,7 +11,7 @@ use crate::host::Host;
 use crate::model::Note;
 
 /// The kernel counts a run as it begins, and we as it ends.
-const RUNS_UNDER_WAY: u64 = 1;
+const RUNS_UNDER_WAY: i64 = 1;
 
 /// For each CPU and softirq, our count and the kernel's on either side of it.
 #[derive(Debug, Default)]
@@ -31,7 +31,7 @@ pub(super) fn expected_runs(host: &Host, stack: &ContextStack) -> ExpectedRuns {
     let table = host.softirqs().unwrap_or_default();
     let mut runs: ExpectedRuns = BTreeMap::new();
     for cpu in stack.cpus().iter() {
-        let splits = stack.view(cpu).cpu.tallies[Tally::RunSplit as usize];
+        let splits = stack.probes().memory().tally_on(cpu, Tally::RunSplit);
         for (number, row) in table.rows.iter().enumerate() {
             let extra = if number == softirq::NET_RX as usize { splits } else { 0 };
             runs.insert((cpu, number), (row.count_on(cpu) + extra) as u32);
@@ -62,10 +62,10 @@ impl Audit {
             let (Some(then), Some(name)) = (earlier.0.get(key), softirq::NAMES.get(*number)) else {
                 continue;
             };
-            let by_kernel = u64::from(now.kernel_before.wrapping_sub(then.kernel_after));
-            let unseen =
-                by_kernel.saturating_sub(now.ours.saturating_sub(then.ours) + RUNS_UNDER_WAY);
-            if unseen > 0 {
+            // The kernel's counts wrap, but the gap between them and ours is small.
+            let by_kernel = now.kernel_before.wrapping_sub(then.kernel_after);
+            let gap = by_kernel.wrapping_sub(now.ours.wrapping_sub(then.ours) as u32).cast_signed();
+            if let Ok(unseen @ 1..) = u64::try_from(i64::from(gap) - RUNS_UNDER_WAY) {
                 *missing.entry(name).or_default() += unseen;
             }
         }
@@ -97,5 +97,17 @@ mod tests {
         let start = audit(u32::MAX - 20, 0, u32::MAX - 9);
         assert_eq!(audit(90, 99, 95).note_since(&start), None);
         assert!(audit(90, 60, 95).note_since(&start).unwrap().message.contains("(39 NET_RX)"));
+    }
+
+    #[test]
+    fn an_empty_interval_lacks_nothing() {
+        let only = audit(100, 103, 107);
+        assert_eq!(only.note_since(&only), None);
+    }
+
+    #[test]
+    fn runs_are_missed_however_often_the_kernels_count_has_wrapped() {
+        let missing = audit(50, (3 << 32) + 10, 50).missing_since(&audit(0, 0, 0));
+        assert_eq!(missing, [("NET_RX", 39)].into());
     }
 }

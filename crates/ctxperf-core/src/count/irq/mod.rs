@@ -2,6 +2,7 @@
 
 mod audit;
 mod columns;
+mod freed;
 mod report;
 mod rows;
 mod stall_log;
@@ -15,10 +16,13 @@ use ctxperf_kernel::bpf::abi::{self, Actor, ActorKind, Vector};
 use ctxperf_kernel::bpf::{CpuView, Hook, KernelBtf};
 
 use self::audit::{Audit, ExpectedRuns};
+use self::freed::Freed;
 use self::stall_log::{StallLog, Stalls};
 use self::sums::Sums;
 use super::Measurement;
-use super::stack::{ContextStack, CounterStates, Health, ProbeCost, Request, StackError};
+use super::stack::{
+    Calibration, ContextStack, CounterStates, Health, ProbeCost, Request, StackError,
+};
 use crate::context::{Names, Selector, Task, hardirq, softirq, task, vector};
 use crate::event::PerCpuEvents;
 use crate::host::{EARLY_DESCRIPTORS, Host};
@@ -61,8 +65,7 @@ pub struct IrqMeasurement {
     host: Host,
     stack: Rc<ContextStack>,
     names: Names,
-    /// The cost, or why it is not known.
-    probe: Result<ProbeCost, String>,
+    probe: Calibration,
     traces_senders: bool,
     stall_log: Option<StallLog>,
     /// The last known, since an IRQ may be freed before it is reported.
@@ -70,6 +73,9 @@ pub struct IrqMeasurement {
     /// For each victim's process, the name of its VM if it is one.
     vms: BTreeMap<u32, Option<String>>,
     latest: Rc<Sums>,
+    /// As the last snapshot had them.
+    shown: Rc<Sums>,
+    freed: Freed,
     refreshed: Instant,
 }
 
@@ -78,6 +84,7 @@ pub struct IrqMeasurement {
 pub struct IrqSnapshot {
     at_ns: u64,
     sums: Rc<Sums>,
+    freed_slots: u64,
     counter_states: BTreeMap<u32, CounterStates>,
     health: Health,
     audit: Audit,
@@ -107,9 +114,9 @@ impl IrqMeasurement {
         let request = Request { cpus: options.cpus.clone(), ..Request::new(config, hooks, events) };
         let mut stack = ContextStack::attach(host, &kernel, request)?;
 
-        let probe = match stack.calibrate() {
-            Err(StackError::Uncalibrated(reason)) if !options.subtract_probe => Err(reason),
-            cost => Ok(cost?),
+        let probe = match stack.calibrate()? {
+            Err(reason) if options.subtract_probe => return Err(StackError::Uncalibrated(reason)),
+            probe => probe,
         };
         let interrupts = Self::on(Rc::new(stack), host, &kernel, probe, options)?;
         interrupts.stack.start_cpus()?;
@@ -121,7 +128,7 @@ impl IrqMeasurement {
         stack: Rc<ContextStack>,
         host: &Host,
         kernel: &KernelBtf,
-        probe: Result<ProbeCost, String>,
+        probe: Calibration,
         options: IrqOptions,
     ) -> Result<Self, StackError> {
         let stall_gap_ns = StallLog::gap_ns(probe.as_ref().ok());
@@ -141,6 +148,8 @@ impl IrqMeasurement {
             affinities: BTreeMap::new(),
             vms: BTreeMap::new(),
             latest: Rc::default(),
+            shown: Rc::default(),
+            freed: Freed::default(),
             refreshed: Instant::now(),
         })
     }
@@ -152,7 +161,8 @@ impl IrqMeasurement {
 
     /// Reads the sums, and returns the view of each CPU that they go with.
     fn refresh(&mut self) -> Result<Vec<CpuView>, StackError> {
-        let (sums, views) = sums::read(&self.stack, &self.latest, self.options.by_cause)?;
+        let (mut sums, views) =
+            sums::read(&self.stack, &self.latest, &self.freed, self.options.by_cause)?;
         self.names.learn(
             self.stack.probes().names(),
             sums.keys().flat_map(|key| [key.handler, key.cause]),
@@ -165,7 +175,10 @@ impl IrqMeasurement {
             };
             self.vms.entry(pid).or_insert_with(name);
         }
+        // Whatever it frees before it fails is no longer in the kernel, so the sums must be kept.
+        let made_room = self.freed.make_room(self.stack.probes(), &mut sums);
         (self.latest, self.refreshed) = (Rc::new(sums), Instant::now());
+        made_room?;
         Ok(views)
     }
 
@@ -204,6 +217,9 @@ impl IrqMeasurement {
             }
             None => Stalls::default(),
         };
+        let health = health.map_or_else(|| self.stack.health(&views), Ok)?;
+        self.names.forget(self.freed.forget(&self.shown, Rc::make_mut(&mut self.latest)));
+        self.shown = Rc::clone(&self.latest);
         self.read_affinities();
         let states = views
             .iter()
@@ -211,8 +227,9 @@ impl IrqMeasurement {
         Ok(IrqSnapshot {
             at_ns,
             sums: Rc::clone(&self.latest),
+            freed_slots: self.freed.count(),
             counter_states: states.collect(),
-            health: health.map_or_else(|| self.stack.health(&views), Ok)?,
+            health,
             audit: Audit::new(&expected_before, &self.latest, &expected_after),
             stalls,
         })

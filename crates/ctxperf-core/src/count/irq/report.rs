@@ -166,6 +166,11 @@ impl IrqMeasurement {
                 tally(Tally::RunDropped),
                 "runs found the table of handlers full, and are in no row; -C or a shorter run helps",
             ),
+            (
+                "slots_freed",
+                later.freed_slots.saturating_sub(earlier.freed_slots),
+                "slots of idle handlers were freed to make room; their sums are kept, unless a run ended in the very microsecond",
+            ),
         ]));
         notes.extend(later.audit.note_since(&earlier.audit));
         for (index, event) in events.iter().enumerate() {

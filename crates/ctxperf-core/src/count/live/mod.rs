@@ -97,7 +97,7 @@ impl Live {
     /// Attaches the hooks, opens the counters, and takes the first snapshots.
     pub fn start(host: &Host, options: LiveOptions) -> Result<Self, LiveError> {
         // First, so that no CPU comes unheard.
-        let upkeep = Upkeep::start();
+        let upkeep = Upkeep::start(host);
         let counters = options.counters.map(|request| Stat::start(host, request)).transpose()?;
         let kernel = KernelBtf::read().map_err(StackError::from)?;
         let vm_options = VmOptions { histograms: true, ..VmOptions::of(MACHINE, "VMs".to_owned()) };
@@ -107,10 +107,7 @@ impl Live {
         };
         let request = request(host, &kernel, plan.as_ref().ok());
         let mut stack = ContextStack::attach(host, &kernel, request)?;
-        let probe = match stack.calibrate() {
-            Err(StackError::Uncalibrated(reason)) => Err(reason),
-            cost => Ok(cost?),
-        };
+        let probe = stack.calibrate()?;
         let stack = Rc::new(stack);
 
         let by_context =

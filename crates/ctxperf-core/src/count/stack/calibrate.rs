@@ -52,6 +52,9 @@ impl ProbeCost {
     }
 }
 
+/// The probe's cost, or why it is not known.
+pub type Calibration = Result<ProbeCost, String>;
+
 struct Batch {
     wall_ns: f64,
     inside: Reading,
@@ -59,18 +62,27 @@ struct Batch {
 
 impl ContextStack {
     /// Measures the probe's cost. Call it before any CPU is started.
-    pub fn calibrate(&mut self) -> Result<ProbeCost, StackError> {
-        let failed = |cause: io::Error| StackError::Uncalibrated(cause.to_string());
-        let file =
-            memfd_create("ctxperf", MemfdFlags::CLOEXEC).map_err(|errno| failed(errno.into()))?;
+    pub fn calibrate(&mut self) -> Result<Calibration, StackError> {
+        let (file, allowed) = match self.prepare_calibration() {
+            Ok(prepared) => prepared,
+            Err(cause) => return Ok(Err(cause.to_string())),
+        };
+        let cost = self.calibrate_here(rustix::thread::sched_getcpu() as u32, &file);
+        match allowed.apply_to(THIS_THREAD) {
+            Ok(()) => cost,
+            Err(cause) => Ok(Err(cause.to_string())),
+        }
+    }
+
+    /// Pins this thread. Returns a file to unlock, and the CPUs that the thread had.
+    fn prepare_calibration(&self) -> io::Result<(OwnedFd, Affinity)> {
+        let file = memfd_create("ctxperf", MemfdFlags::CLOEXEC)?;
         // The kernel traces an unlock only on a file that has been locked before.
-        flock(&file, FlockOperation::LockShared).map_err(|errno| failed(errno.into()))?;
-        let allowed = Affinity::of(THIS_THREAD).map_err(failed)?;
+        flock(&file, FlockOperation::LockShared)?;
+        let allowed = Affinity::of(THIS_THREAD)?;
         let cpu = self.calibration_cpu(&allowed.cpus().collect());
-        Affinity::from_iter([cpu]).apply_to(THIS_THREAD).map_err(failed)?;
-        let cost = self.calibrate_here(cpu, &file);
-        allowed.apply_to(THIS_THREAD).map_err(failed)?;
-        cost
+        Affinity::from_iter([cpu]).apply_to(THIS_THREAD)?;
+        Ok((file, allowed))
     }
 
     /// Like the measured CPUs if possible, and never an isolated one if there is a choice.
@@ -84,15 +96,15 @@ impl ContextStack {
         choice.and_then(|cpus| cpus.iter().next()).unwrap_or(here)
     }
 
-    fn calibrate_here(&mut self, cpu: u32, file: &OwnedFd) -> Result<ProbeCost, StackError> {
+    fn calibrate_here(&mut self, cpu: u32, file: &OwnedFd) -> Result<Calibration, StackError> {
         let counters = self.open_counters(cpu)?;
         self.probes.memory().reset(self.spare_entry, cpu);
         let bare: Vec<Batch> = (0..BATCHES).map(|_| self.batch(file)).collect();
 
-        let attached = self
-            .probes
-            .attach(&HOOKS)
-            .map_err(|error| StackError::Uncalibrated(error.to_string()))?;
+        let attached = match self.probes.attach(&HOOKS) {
+            Ok(attached) => attached,
+            Err(error) => return Ok(Err(error.to_string())),
+        };
         let started = Instant::now();
         let mut batches: Vec<Batch> = Vec::new();
         let lacks_turns = |batches: &[Batch]| {
@@ -118,17 +130,15 @@ impl ContextStack {
         let inside_ns =
             per_run(batches.iter().map(|batch| batch.inside.ns as f64).collect()).unwrap_or(0.0);
         if batches.iter().all(|batch| batch.inside.ns == 0) {
-            return Err(StackError::Uncalibrated(
-                "its empty runs took no time on this clock".to_owned(),
-            ));
+            return Ok(Err("its empty runs took no time on this clock".to_owned()));
         }
-        Ok(ProbeCost {
+        Ok(Ok(ProbeCost {
             total_ns: (wall_ns(&batches) - wall_ns(&bare)).max(inside_ns).round() as u64,
             inside_ns: inside_ns.round() as u64,
             inside_counts: std::array::from_fn(|index| {
                 per_run(whole_counts(&batches, index).collect())
             }),
-        })
+        }))
     }
 
     fn batch(&self, file: &OwnedFd) -> Batch {

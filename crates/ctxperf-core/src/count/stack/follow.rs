@@ -47,7 +47,14 @@ fn cgroup_id(cgroups: &[Cgroup]) -> Result<u64, StackError> {
     let [cgroup] = cgroups else {
         return Err(unsupported("one cgroup at a time; name one, or their parent"));
     };
-    cgroup
-        .v2_id()?
-        .ok_or_else(|| unsupported("only cgroups of version 2; use -p on their processes"))
+    let id = (cgroup.v2_id()?)
+        .ok_or_else(|| unsupported("only cgroups of version 2; use -p on their processes"))?;
+    if cgroup.reaches_down(abi::MAX_CGROUP_DEPTH) {
+        let levels = abi::MAX_CGROUP_DEPTH - 1;
+        return Err(unsupported(&format!(
+            "cgroups up to {levels} levels down, and {} has deeper ones; name one below it",
+            cgroup.name
+        )));
+    }
+    Ok(id)
 }

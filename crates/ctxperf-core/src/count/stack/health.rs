@@ -37,7 +37,7 @@ impl ContextStack {
             skipped_hooks: self.probes.skipped_hooks()?,
             unsettled_views: self.unsettled_views.get(),
             hotplug: hotplug.collect(),
-            unhooked: Unhooked::read(&self.host, &cpus, self.times_nmis),
+            unhooked: self.unhooked.read(&self.host, &cpus, self.times_nmis),
             steal_ns: steal_ns.into_iter().filter(|&(cpu, _)| cpus.contains(cpu)).collect(),
         })
     }
@@ -85,8 +85,23 @@ impl Health {
             .then(|| self.steal_ns.iter().filter_map(stolen).sum())
     }
 
-    /// A note for each thing that went wrong with the stack since `earlier`.
+    /// The faults, and what else is inside the times since `earlier`.
     pub fn notes_since(&self, earlier: &Self) -> Vec<Note> {
+        let mut notes = self.faults_since(earlier);
+        notes.extend(self.unhooked.note_since(&earlier.unhooked));
+        if let Some(stolen) = self.steal_ns_since(earlier).filter(|&ns| ns > 0) {
+            let message = format!(
+                "the hypervisor took about {} from these CPUs, which is inside the times of \
+                 whatever it interrupted",
+                duration_text(stolen)
+            );
+            notes.push(Note::new("stolen_time", message));
+        }
+        notes
+    }
+
+    /// A note for each thing that went wrong with the stack since `earlier`.
+    pub fn faults_since(&self, earlier: &Self) -> Vec<Note> {
         let tally = |what: Tally| self.tally_since(earlier, what);
         let counted = [
             (
@@ -109,13 +124,18 @@ impl Health {
                 self.disturbed_readings_since(earlier),
                 "readings were interrupted at every try; each may be off by the handler that did it",
             ),
+            (
+                "cgroup_too_deep",
+                tally(Tally::CgroupTooDeep),
+                "times a task was too many cgroups down to tell whether it is of -G, and was left out",
+            ),
         ];
         let mut notes: Vec<Note> = Note::counted(counted).collect();
 
         if tally(Tally::SwitchUnseen) > 0 {
             let message = format!(
-                "the running task or its cgroup changed unseen ({}x), so up to {} is charged \
-                 as if it had not",
+                "the running task or its cgroup changed unseen ({}x), so up to {}, and the events \
+                 in that time, are charged as if it had not",
                 tally(Tally::SwitchUnseen),
                 duration_text(tally(Tally::UncertainNs))
             );
@@ -133,15 +153,6 @@ impl Health {
                  less about 0.1 s after its return"
             );
             notes.push(Note::new("cpu_hotplug", message));
-        }
-        notes.extend(self.unhooked.note_since(&earlier.unhooked));
-        if let Some(stolen) = self.steal_ns_since(earlier).filter(|&ns| ns > 0) {
-            let message = format!(
-                "the hypervisor took about {} from these CPUs, which is inside the times of \
-                 whatever it interrupted",
-                duration_text(stolen)
-            );
-            notes.push(Note::new("stolen_time", message));
         }
         notes
     }

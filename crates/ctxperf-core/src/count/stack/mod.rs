@@ -22,10 +22,11 @@ use ctxperf_kernel::bpf::{
 use ctxperf_kernel::perf_event::PerfEvent;
 
 pub use self::books::Books;
-pub use self::calibrate::ProbeCost;
+pub use self::calibrate::{Calibration, ProbeCost};
 pub use self::clock::KernelClock;
 pub use self::health::Health;
-pub use self::open_frames::open_shares;
+pub use self::open_frames::{counters_read_ns, open_shares};
+use self::unhooked::UnhookedWatch;
 pub use self::usage::{
     CounterState, CounterStates, Usage, add_counter_columns, add_reading, reading_since,
 };
@@ -117,6 +118,7 @@ pub struct ContextStack {
     /// Counters and open task frames do not survive hotplug; mere times of handlers do.
     pauses_for_hotplug: bool,
     times_nmis: bool,
+    unhooked: UnhookedWatch,
     unsettled_views: Cell<u64>,
 }
 
@@ -145,14 +147,7 @@ impl ContextStack {
         }
         let possible = host.possible_cpus()?;
         let cpu_count = possible.iter().next_back().map_or(1, |last| last + 1);
-        config.counters = counters as u32;
-        let always_running = events
-            .list()
-            .events()
-            .iter()
-            .enumerate()
-            .filter(|(_, event)| event.never_takes_turns());
-        config.always_running = always_running.map(|(index, _)| 1 << index).sum();
+        config.set_counters(events.list().events().iter().map(|it| it.never_takes_turns()));
         if host.is_preempt_rt() {
             config.softirqs_sleep = true.into();
             let cast = |hook: Hook| std::iter::once(hook).chain(softirq::understudies(hook));
@@ -168,12 +163,14 @@ impl ContextStack {
         let calibration =
             calibrate::HOOKS.into_iter().filter(|hook| kernel.has_tracepoint(hook.tracepoint));
         let cpus = cpus.unwrap_or_else(|| possible.clone());
-        events.reserve_descriptors(cpus.intersection(&host.online_cpus()?).len() + 1)?;
+        let (online, irqs) = (host.online_cpus()?, host.irq_numbers().len());
         let probes = Probes::load(&Blueprint {
             cpus: cpu_count,
             config,
-            capacities: Capacities::for_machine(cpus.len() as u32, host.irq_numbers().len() as u32),
+            capacities: Capacities::for_machine(cpus.len() as u32, irqs as u32),
             hooks: hooks.iter().copied().chain(calibration).chain(module_hooks).collect(),
+            // Calibration may run on a CPU that is not measured.
+            events: counters * (cpus.intersection(&online).len() + 1),
         })?;
         probes.set_targets(&targets)?;
         for cpu in possible.iter() {
@@ -189,6 +186,7 @@ impl ContextStack {
             spare_entry: cpu_count,
             pauses_for_hotplug,
             times_nmis: hooks.contains(&vector::NMI_HOOK),
+            unhooked: UnhookedWatch::new(irqs, online.len()),
             unsettled_views: Cell::new(0),
         })
     }
@@ -235,6 +233,9 @@ impl ContextStack {
         if let Some(splits_net_rx) = self.probes.start_cpu(cpu)? {
             state.starts += 1;
             state.splits_net_rx = splits_net_rx;
+        } else if state.starts == 0 {
+            // They have just died with the CPU, and would pass for those of calibration.
+            state.counters.clear();
         }
         Ok(())
     }

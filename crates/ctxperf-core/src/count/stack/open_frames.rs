@@ -12,6 +12,11 @@ fn latest_reading(stack: &Stack) -> Reading {
     exits.chain(entries).fold(stack.poked, |latest, reading| combine(&latest, reading, u64::max))
 }
 
+/// The time up to which a view has its CPU's counters.
+pub fn counters_read_ns(view: &CpuView) -> u64 {
+    latest_reading(&view.cpu.stack).ns
+}
+
 /// Each open frame with its own share, innermost first: of time up to the view or the CPU's pause,
 /// and of counters up to their latest reading.
 pub fn open_shares(view: &CpuView) -> Vec<(Level, &Frame, Reading)> {

@@ -1,5 +1,6 @@
 //! Interrupts that the kernel counts but offers no hook for.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use crate::context::vector;
@@ -9,18 +10,27 @@ use crate::model::{CpuSet, Note};
 /// Past this many cells, the kernel takes longer to print `/proc/interrupts` than the note is worth.
 const MOST_CELLS: usize = 100_000;
 
-/// Their counts since boot, by description and CPU.
+/// Reads `/proc/interrupts`, unless that is or has become too large.
+#[derive(Debug)]
+pub(super) struct UnhookedWatch {
+    cells: Cell<usize>,
+}
+
+/// Their counts since boot in the kernel's 32 bits, by description and CPU.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Unhooked {
-    counts: BTreeMap<(String, u32), u64>,
+    counts: BTreeMap<(String, u32), u32>,
     skipped: bool,
 }
 
-impl Unhooked {
-    pub fn read(host: &Host, cpus: &CpuSet, times_nmis: bool) -> Self {
-        let cells = host.irq_numbers().len() * host.online_cpus().map_or(0, |online| online.len());
-        if cells > MOST_CELLS {
-            return Self { skipped: true, ..Self::default() };
+impl UnhookedWatch {
+    pub fn new(irqs: usize, online_cpus: usize) -> Self {
+        Self { cells: Cell::new(irqs * online_cpus) }
+    }
+
+    pub fn read(&self, host: &Host, cpus: &CpuSet, times_nmis: bool) -> Unhooked {
+        if self.cells.get() > MOST_CELLS {
+            return Unhooked { skipped: true, ..Unhooked::default() };
         }
         // On x86, performance monitoring interrupts are NMIs.
         let is_unhooked = |label: &str| {
@@ -28,15 +38,18 @@ impl Unhooked {
                 || (!times_nmis && ["NMI", "PMI"].contains(&label))
         };
         let table = host.interrupts().unwrap_or_default();
+        self.cells.set(table.rows.len() * table.cpus.len());
         let cpus = cpus.intersection(&table.cpus);
         let counts = table.rows.iter().filter(|row| is_unhooked(&row.label)).flat_map(|row| {
             cpus.iter().map(|cpu| {
-                ((format!("{} ({})", row.label, row.description), cpu), row.count_on(cpu))
+                ((format!("{} ({})", row.label, row.description), cpu), row.count_on(cpu) as u32)
             })
         });
-        Self { counts: counts.collect(), skipped: false }
+        Unhooked { counts: counts.collect(), skipped: false }
     }
+}
 
+impl Unhooked {
     pub fn note_since(&self, earlier: &Self) -> Option<Note> {
         if self.skipped {
             let message = "/proc/interrupts is too large here to check for interrupts that have no hook, such as a hypervisor's";
@@ -46,7 +59,7 @@ impl Unhooked {
         for (key, count) in &self.counts {
             let before = earlier.counts.get(key);
             *totals.entry(&key.0).or_default() +=
-                before.map_or(0, |before| count.saturating_sub(*before));
+                before.map_or(0, |before| count.wrapping_sub(*before).into());
         }
         let seen: Vec<String> = totals
             .iter()
@@ -58,5 +71,33 @@ impl Unhooked {
             seen.join(", ")
         );
         (!seen.is_empty()).then(|| Note::new("unhooked_interrupts", message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::saved_host;
+
+    fn read(watch: &UnhookedWatch, table: &str) -> Unhooked {
+        let (_tree, host) = saved_host(&[("proc/interrupts", table)]);
+        watch.read(&host, &[0, 1].into_iter().collect(), true)
+    }
+
+    #[test]
+    fn a_count_that_wraps_is_told_whole() {
+        let watch = UnhookedWatch::new(1, 2);
+        let [earlier, later] = [u32::MAX - 1, 5]
+            .map(|count| read(&watch, &format!("CPU0 CPU1\nMCE: {count} 0 Checks\n")));
+        assert!(later.note_since(&earlier).unwrap().message.ends_with(": 7 MCE (Checks)"));
+    }
+
+    #[test]
+    fn a_table_that_has_grown_too_large_is_read_no_more() {
+        let watch = UnhookedWatch::new(1, 2);
+        let table = format!("CPU0 CPU1\n{}", "24: 0 0 chip\n".repeat(MOST_CELLS / 2 + 1));
+        let [earlier, later] = [(); 2].map(|()| read(&watch, &table));
+        assert_eq!(earlier.note_since(&earlier), None);
+        assert_eq!(later.note_since(&earlier).unwrap().code, "unhooked_unchecked");
     }
 }

@@ -21,10 +21,10 @@ use self::counter::Readout;
 use self::counters::{Counters, Site};
 use self::vpa::VcpuTimes;
 use super::formulas::Derived;
-use super::hotplug::DeviceChanges;
+use super::hotplug::CpuNews;
 use super::stack::StackError;
 use super::vm::nested::{self, ThreadTotals};
-use super::{Cpus, Measurement, Target, TargetError};
+use super::{Cpus, Measurement, Target, TargetError, has_foreign_proc};
 use crate::event::{Encoding, EventError, EventList};
 use crate::host::{Host, HostError, Topology};
 use crate::model::{CpuSet, Note, Report};
@@ -85,10 +85,11 @@ pub struct Stat {
     host: Host,
     request: Request,
     counters: Counters,
-    changes: DeviceChanges,
+    news: CpuNews,
     vcpus: Option<VcpuTimes>,
     /// The latest name of each thread that gets a row.
     names: BTreeMap<u32, String>,
+    has_begun: bool,
     notes: Vec<Note>,
 }
 
@@ -112,6 +113,8 @@ impl Stat {
         let needs_places = !request.split.levels.is_empty()
             || request.events.events().iter().any(|it| it.is_shared());
         let topology = needs_places.then(|| host.topology()).transpose()?;
+        // First, so that no CPU comes unheard.
+        let news = CpuNews::subscribe(host);
         let counters = loop {
             match Counters::open(host, &request.events, &request.target, topology.clone()) {
                 Err(StatError::Event(EventError::Refused(refusal))) => {
@@ -126,9 +129,10 @@ impl Stat {
             host: host.clone(),
             request,
             counters,
-            changes: DeviceChanges::watch(host),
+            news,
             vcpus,
             names: BTreeMap::new(),
+            has_begun: false,
             notes,
         })
     }
@@ -147,6 +151,13 @@ impl Stat {
     pub fn request(&self) -> &Request {
         &self.request
     }
+
+    fn learn_names(&mut self, threads: impl IntoIterator<Item = u32>) {
+        if self.request.split.by_thread && !has_foreign_proc(&self.host) {
+            let name = |tid| Some((tid, self.host.name_of_task(tid)?));
+            self.names.extend(threads.into_iter().filter_map(name));
+        }
+    }
 }
 
 impl Measurement for Stat {
@@ -154,19 +165,18 @@ impl Measurement for Stat {
     type Error = StatError;
 
     fn snapshot(&mut self) -> Result<Snapshot, StatError> {
-        if self.changes.take() {
+        if self.news.take() != Some(false) {
             self.maintain()?;
         }
         let mut snapshot = self.counters.read(&self.request.events)?;
         if let Some(vcpus) = &mut self.vcpus {
             vcpus.add_to(&mut snapshot)?;
         }
-        let threads = snapshot
-            .readings
-            .keys()
-            .filter_map(|site| site.thread())
-            .filter(|_| self.request.split.by_thread);
-        self.names.extend(threads.filter_map(|tid| Some((tid, self.host.name_of_task(tid)?))));
+        // At the first snapshot, a command still waits under our own name.
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        if !(is_first && matches!(self.request.target, Target::Command(_))) {
+            self.learn_names(snapshot.readings.keys().filter_map(|site| site.thread()));
+        }
         Ok(snapshot)
     }
 
@@ -175,6 +185,10 @@ impl Measurement for Stat {
     }
 
     fn maintain(&mut self) -> Result<(), StatError> {
+        // By the last snapshot it is gone.
+        if let (Target::Command(pid), true) = (&self.request.target, self.has_begun) {
+            self.learn_names([*pid]);
+        }
         self.vcpus.as_mut().map_or(Ok(()), VcpuTimes::maintain)?;
         self.counters.follow_cpus(&self.host, &self.request.events, &self.request.target)
     }

@@ -171,7 +171,8 @@ impl Request {
 
             let detail = |group, unit| Column::for_programs(&event.text, unit).within(group);
             details.push((detail("per_second", Unit::Ratio), rate.into()));
-            details.push((detail("counted", Unit::Share), mean.map(|mean| mean.counted).into()));
+            details
+                .push((detail("counted_share", Unit::Share), mean.map(|mean| mean.counted).into()));
             details.extend(repeated.then(|| (detail("spread", Unit::Share), spread.into())));
         }
         let metrics = match self.target.includes_idle() {

@@ -147,7 +147,7 @@ impl Gap {
     fn note(self, event: &str) -> Note {
         let (code, what) = match self {
             Self::NeverScheduled => ("not_scheduled", "never got a hardware counter"),
-            Self::Evicted => ("pinned_evicted", "is pinned, and found no free hardware counter"),
+            Self::Evicted => ("no_free_counter", "is pinned, and found no free hardware counter"),
         };
         let cure = "count fewer events, make groups smaller, or free the NMI watchdog's counter";
         Note::new(code, format!("{event} {what}; {cure}"))

@@ -72,7 +72,7 @@ fn each_cpu_is_scaled_by_its_own_share_and_the_sum_is_marked() {
     let report = measure(&request, &counters);
     let row = &report["rows"][0];
     assert_eq!(row["events"], json!({"cycles": 500, "instructions": 1000}));
-    assert_eq!(row["counted"], json!({"cycles": 0.625, "instructions": 1.0}));
+    assert_eq!(row["counted_share"], json!({"cycles": 0.625, "instructions": 1.0}));
     assert_eq!((&row["ipc"], &report["notes"][0]["code"]), (&json!(2.0), &json!("multiplexed")));
 
     let text = Exporter::new(Format::Text).render(&request.report(&tally(&request, &counters)));
@@ -95,7 +95,7 @@ fn an_evicted_pinned_counter_is_null() {
     let report =
         json(&request.report(&Tally::between(&request, &Topology::default(), &earlier, &later)));
     assert_eq!(report["rows"][0]["events"], json!({"cycles:D": null}));
-    assert_eq!(report["notes"][0]["code"], "pinned_evicted");
+    assert_eq!(report["notes"][0]["code"], "no_free_counter");
 }
 
 #[test]

@@ -11,8 +11,8 @@ use super::tracepoints::{Found, KvmTracepoints};
 use super::{VmMeasurement, VmOptions};
 use crate::context;
 use crate::context::guest::{self, HOOKS};
-use crate::count::Target;
 use crate::count::stack::{ContextStack, Request, StackError};
+use crate::count::{Target, TargetError, has_foreign_proc};
 use crate::event::{EventList, PerCpuEvents};
 use crate::host::{EARLY_DESCRIPTORS, HaltedVcpu, Host};
 
@@ -54,6 +54,7 @@ impl VmMeasurement {
     ) -> Result<Self, StackError> {
         Ok(Self {
             roster: follow(stack, host, &plan.hooks, &options.target)?,
+            may_miss_vms: options.target.includes_hidden_tasks(host),
             options,
             reasons: plan.reasons,
             guest_twins: Vec::new(),
@@ -84,6 +85,7 @@ pub(super) fn follow(
 impl Plan {
     /// Fails if this host has no KVM that can be followed.
     pub(in crate::count) fn new(host: &Host, options: &VmOptions) -> Result<Self, StackError> {
+        require_own_proc(host, &options.target)?;
         let kvm = KvmTracepoints::open()?;
         let exit =
             kvm.require(if options.by_reason { HOOKS.exit_with_reason } else { HOOKS.exit })?;
@@ -129,6 +131,12 @@ fn reasons_of(exit: &Found) -> Result<Reasons, StackError> {
     let problem =
         "this kernel traces exits with no reason that ctxperf knows; leave out --by reason";
     Reasons::parse(&exit.format).ok_or_else(|| StackError::Absent(problem.to_owned()))
+}
+
+/// Halted vCPUs are found in `/proc`, and the hooks take their ids for those of our namespace.
+pub(super) fn require_own_proc(host: &Host, target: &Target) -> Result<(), TargetError> {
+    let is_foreign = !matches!(target, Target::Command(_)) && has_foreign_proc(host);
+    if is_foreign { Err(TargetError::ForeignProc) } else { Ok(()) }
 }
 
 /// The target's processes that may be VMs already. A process or thread that was named must be of one.

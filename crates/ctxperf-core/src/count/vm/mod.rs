@@ -71,6 +71,7 @@ pub struct VmMeasurement {
     /// As the last snapshot had them.
     shown: Vcpus,
     is_pvm: bool,
+    may_miss_vms: bool,
     has_seen_exit: bool,
 }
 

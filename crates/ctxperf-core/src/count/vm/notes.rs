@@ -25,6 +25,7 @@ impl VmMeasurement {
                            counted, and the guest's time cannot be told from the kernel's";
             notes.push(Note::new("no_exits_traced", message));
         }
+        notes.extend(self.may_miss_vms.then(hidden_vms));
         notes.extend(self.roster.stack.standing_notes());
         notes.extend(Usage::notes(
             self.roster.stack.events().list().events(),
@@ -44,6 +45,11 @@ impl VmMeasurement {
         notes.dedup();
         notes
     }
+}
+
+pub(super) fn hidden_vms() -> Note {
+    let message = "VMs outside this PID namespace are left out; measure from the host to see all";
+    Note::new("pid_namespace", message)
 }
 
 /// Why there is no vCPU to tell of.

@@ -1,5 +1,6 @@
 //! Finding KVM's tracepoints, and attaching hooks to them.
 
+use std::io;
 use std::os::fd::AsFd;
 
 use ctxperf_kernel::bpf::{Attached, Hook, Probes};
@@ -71,8 +72,13 @@ impl Found {
     }
 }
 
-fn no_tracefs(cause: impl std::fmt::Display) -> StackError {
-    StackError::Absent(format!(
-        "cannot use KVM's tracepoints through tracefs: {cause}; run as root"
-    ))
+fn no_tracefs(cause: impl Into<io::Error>) -> StackError {
+    let cause = cause.into();
+    let cure = match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "; run as root, with CAP_SYS_ADMIN unless tracefs is mounted at /sys/kernel/tracing"
+        }
+        _ => "",
+    };
+    StackError::Absent(format!("cannot use KVM's tracepoints through tracefs: {cause}{cure}"))
 }

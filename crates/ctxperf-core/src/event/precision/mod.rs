@@ -108,16 +108,16 @@ impl Precision {
         if let [only] = self.counters { Some(*only) } else { None }
     }
 
-    /// Such as `fixed0 or gp0`, unless any counter will do.
-    pub fn counter_choices(&self) -> Option<String> {
+    /// Their names with `separator` between them, unless any counter will do.
+    pub fn counter_choices(&self, separator: &str) -> Option<String> {
         let names: Vec<&str> = self.counters.iter().map(|it| it.name()).collect();
-        (!names.is_empty()).then(|| names.join(" or "))
+        (!names.is_empty()).then(|| names.join(separator))
     }
 }
 
 impl fmt::Display for Precision {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(self.mechanism.name())?;
-        self.counter_choices().map_or(Ok(()), |counters| write!(out, " on {counters}"))
+        self.counter_choices(" or ").map_or(Ok(()), |counters| write!(out, " on {counters}"))
     }
 }

@@ -66,9 +66,8 @@ impl EventList {
     }
 
     fn shares_group_on_core(&self, at: usize) -> bool {
-        let group = self.events[at].group;
-        let members = self.events.iter().filter(|it| group.is_some() && it.group == group);
-        members.filter(|it| it.encodings.iter().any(|it| !it.is_software())).count() > 1
+        let members = self.members_of(self.events[at].group);
+        members.filter(|it| it.encodings.iter().any(|it| !it.is_software())).nth(1).is_some()
     }
 }
 
@@ -152,7 +151,7 @@ impl Planner {
         Some(format!(
             "{} needs the counter {}, and so does `{}`",
             wanted.mechanism.name(),
-            wanted.counter_choices()?,
+            wanted.counter_choices(" or ")?,
             rivals.join("` and `")
         ))
     }

@@ -1,6 +1,6 @@
 //! Telling a profile's events apart, and what must be said of them.
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use crate::export::printable;
 use crate::model::Profile;
@@ -20,11 +20,13 @@ pub(super) fn distinct_names(profile: &Profile) -> Vec<String> {
 /// The names of a base's events, where each that has a counterpart in `profile` takes its name.
 fn names_in_base(base: &Profile, profile: &Profile) -> Vec<String> {
     let (mut names, counterparts) = (distinct_names(base), distinct_names(profile));
-    for event in (0..names.len()).filter(|&event| base.events[event].samples > 0) {
-        let Some(counterpart) = profile.counterpart_of(base, event as u32) else { continue };
-        let name = &counterparts[counterpart as usize];
-        if !names.contains(name) {
-            names[event].clone_from(name);
+    let mut taken: HashSet<String> = names.iter().cloned().collect();
+    for (event, counterpart) in profile.counterparts_of(base).into_iter().enumerate() {
+        let counterpart = counterpart.filter(|_| base.events[event].samples > 0);
+        if let Some(name) = counterpart.map(|it| &counterparts[it as usize])
+            && taken.insert(name.clone())
+        {
+            taken.remove(&std::mem::replace(&mut names[event], name.clone()));
         }
     }
     names

@@ -11,9 +11,7 @@ mod pprof;
 pub use firefox::firefox;
 pub use flame::flame;
 pub use folded::folded;
-pub use pprof::pprof;
-
-use crate::model::ContextKind;
+pub use pprof::{MOST_PPROF_EVENTS, pprof};
 
 /// Large enough that a system call is rare, and small enough to stay in the cache.
 const BUFFER_BYTES: usize = 1 << 16;
@@ -25,9 +23,4 @@ pub enum Weight {
     Samples,
     /// The events that they stand for.
     Period,
-}
-
-/// Whether a stack's root is its task, as opposed to a handler or a VM.
-fn is_rooted_at_task(kind: ContextKind) -> bool {
-    matches!(kind, ContextKind::Task | ContextKind::Idle | ContextKind::Unknown)
 }

@@ -6,6 +6,12 @@ use std::str::FromStr;
 use super::{Host, HostError};
 use crate::model::CpuSet;
 
+/// Rows, with a shared line counted once for each handler. The largest machines have a tenth.
+const MOST_HANDLERS: usize = 1 << 18;
+
+/// For what a row holds besides its counts: a label, a chip and the names of its handlers.
+const MOST_ROW_TEXT_BYTES: usize = 16 << 10;
+
 /// Rows that hold one count for the whole machine, on x86, arm64 and ppc64.
 const MACHINE_WIDE: [&str; 4] = ["ERR", "MIS", "Err", "BAD"];
 
@@ -84,47 +90,63 @@ impl FromStr for Interrupts {
     fn from_str(text: &str) -> Result<Self, String> {
         let mut lines = text.lines();
         let header = lines.next().unwrap_or_default().split_whitespace();
-        let cpus: Option<Vec<u32>> =
-            header.map(|word| word.strip_prefix("CPU")?.parse().ok()).collect();
+        let cpu = |word: &str| {
+            word.strip_prefix("CPU")?.parse().ok().filter(|&it| it < CpuSet::MOST_CPUS)
+        };
+        let cpus: Option<Vec<u32>> = header.map(cpu).collect();
         let cpus = cpus
             .filter(|cpus| !cpus.is_empty() && cpus.is_sorted_by(|a, b| a < b))
             .ok_or("the first line is not a list of CPUs")?;
-        let mut rows: Vec<_> = lines.filter_map(|line| parse_row(line, &cpus)).collect();
+        let (mut rows, mut handlers) = (Vec::new(), 0);
+        for (label, counts, text) in lines.filter_map(|line| split_row(line, cpus.len())) {
+            if label.len() + text.len() > MOST_ROW_TEXT_BYTES {
+                return Err(format!("a row has over {MOST_ROW_TEXT_BYTES} bytes of names"));
+            }
+            let row = parse_row(label, &counts, text, &cpus);
+            handlers += row.handlers.len().max(1);
+            if handlers > MOST_HANDLERS {
+                return Err(format!("it has over {MOST_HANDLERS} handlers"));
+            }
+            rows.push(row);
+        }
         mark_summaries(&mut rows);
         Ok(Self { cpus: cpus.into_iter().collect(), rows })
     }
 }
 
-/// A line with no count is no row: a handler's name may hold a line break.
-fn parse_row(line: &str, cpus: &[u32]) -> Option<InterruptRow> {
+/// The label, the counts and the rest. A line with no count is no row: a handler's name may hold a
+/// line break.
+fn split_row(line: &str, cpus: usize) -> Option<(&str, Vec<u64>, &str)> {
     let (label, mut rest) = line.split_once(':')?;
-    let label = label.trim();
-    let mut counts = Vec::with_capacity(cpus.len());
-    while counts.len() < cpus.len()
+    let mut counts = Vec::new();
+    while counts.len() < cpus
         && let (word, after) = split_word(rest)
         && let Ok(count) = word.parse::<u64>()
     {
         counts.push(count);
         rest = after;
     }
-    let first = *counts.first()?;
+    (!counts.is_empty()).then(|| (label.trim(), counts, rest.trim()))
+}
 
+fn parse_row(label: &str, counts: &[u64], mut rest: &str, cpus: &[u32]) -> InterruptRow {
     let mut row =
         InterruptRow { label: label.into(), irq: label.parse().ok(), ..Default::default() };
     if counts.len() == 1 && (cpus.len() > 1 || MACHINE_WIDE.contains(&label)) {
-        row.machine_wide = first;
+        row.machine_wide = counts[0];
     } else {
-        row.counts = cpus.iter().copied().zip(counts).filter(|&(_, count)| count > 0).collect();
+        let by_cpu = cpus.iter().copied().zip(counts.iter().copied());
+        row.counts = by_cpu.filter(|&(_, count)| count > 0).collect();
     }
     if row.irq.is_some() {
-        let (chip, handlers) = split_chip(rest.trim());
+        let (chip, handlers) = split_chip(rest);
         row.chip = Some(chip.to_owned()).filter(|chip| !chip.is_empty());
         row.handlers =
             handlers.split(", ").filter(|name| !name.is_empty()).map(Into::into).collect();
         rest = handlers;
     }
-    row.description = rest.trim().to_owned();
-    Some(row)
+    row.description = rest.to_owned();
+    row
 }
 
 /// Splits `CHIP [HWIRQ] [Level|Edge] [-FLOW] HANDLERS`. Chip and handlers may hold spaces.
@@ -155,7 +177,7 @@ fn split_chip(text: &str) -> (&str, &str) {
 
 fn split_word(text: &str) -> (&str, &str) {
     let text = text.trim_start();
-    text.split_once([' ', '\t']).unwrap_or((text, ""))
+    text.split_once(char::is_whitespace).unwrap_or((text, ""))
 }
 
 /// s390x lists each class of interrupt, and then its members as `[CLASS] Description`.

@@ -48,6 +48,12 @@ fn a_count_may_touch_its_label() {
 }
 
 #[test]
+fn a_table_from_a_web_page_loses_no_row() {
+    let text = "CPU0 CPU1\n 9: 5 7 IO-APIC 9-fasteoi acpi\nLOC: 1 2 Timer";
+    assert_eq!(parse(&text.replace(' ', "\u{a0}")), parse(text));
+}
+
+#[test]
 fn s390x_interrupts_are_added_once() {
     let table = parse(
         "CPU0\nEXT: 30\nI/O: 9\nAIO: 4\n3: 4 PCI-MSI eth0\nCLK: 30 [EXT] Clock\n\
@@ -109,5 +115,15 @@ proptest! {
     fn any_name_leaves_the_counts_intact(name in "(\\PC|[ 0-9:,\\-\\[\\]]){0,30}") {
         let table = parse(&format!("CPU0 CPU1\n 5: 10 20 {name}\n 6: 1 2 chip next"));
         prop_assert_eq!(table.rows.iter().map(InterruptRow::total).collect::<Vec<_>>(), [30, 3]);
+    }
+
+    #[test]
+    fn no_text_has_counts_on_a_cpu_without_a_column(
+        text in "(CPU[0-2] |CPU4294967295){1,3}\n([0-9]{1,21}|[ :\n\\[\\]é-]|ERR|Edge){0,30}"
+    ) {
+        if let Ok(Interrupts { cpus, rows }) = text.parse() {
+            prop_assert!(cpus.to_string().parse::<CpuSet>().is_ok());
+            prop_assert!(rows.iter().flat_map(InterruptRow::counts).all(|it| cpus.contains(it.0)));
+        }
     }
 }

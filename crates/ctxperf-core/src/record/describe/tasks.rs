@@ -1,19 +1,14 @@
 //! The tasks and mappings that were there before the recording began.
 
 use std::fs;
-use std::path::Path;
-use std::sync::mpsc::Sender;
 
 use ctxperf_data::synthetic::{Mapping, Synthesizer};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::MappedFile;
+use super::{FileSender, MappedFile};
 use crate::count::{Target, has_foreign_proc};
 use crate::host::Host;
 use crate::model::Note;
-
-/// The inode of the PID namespace that the machine starts with.
-const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
 /// Describes each task that `target` could show, and sends each file of code to `files`.
 /// Unwinders also want the mappings that hold no code.
@@ -22,7 +17,7 @@ pub(crate) fn describe_tasks(
     target: &Target,
     with_data: bool,
     out: &mut Synthesizer<'_>,
-    files: &Sender<MappedFile>,
+    files: &mut FileSender,
 ) -> Vec<Note> {
     let mut notes = Vec::new();
     let mut pids = match target {
@@ -42,8 +37,7 @@ pub(crate) fn describe_tasks(
         }
         Target::Cgroups(..) | Target::Cpus(_) => host.processes(),
     };
-    let namespace = fs::read_link(host.path("proc/self/ns/pid"));
-    if target.cpus().is_some() && namespace.is_ok_and(|it| it != Path::new(FIRST_PID_NAMESPACE)) {
+    if target.includes_hidden_tasks(host) {
         let message = "tasks outside this PID namespace have pid 0, so readers show their samples \
                        as the idle task's; record from the host to tell them apart";
         notes.push(Note::new("pid_namespace", message));
@@ -75,7 +69,7 @@ fn describe_process(
     pid: u32,
     with_data: bool,
     out: &mut Synthesizer<'_>,
-    files: &Sender<MappedFile>,
+    files: &mut FileSender,
 ) -> bool {
     let threads = host.path(format!("proc/{pid}/task"));
     let tids = host.threads_of(pid);
@@ -97,7 +91,7 @@ fn describe_process(
             out.mapping(mapping, &path);
         }
         if let Some(file) = MappedFile::of(&mapping, &path, None) {
-            let _ = files.send(file);
+            files.send(file);
         }
     }
     true

@@ -5,13 +5,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::Sender;
 
 use ctxperf_data::record::{self, Header, SampleStart, Trailer, field, kind, misc, set_field};
 use ctxperf_data::synthetic::Mapping;
 
 use crate::record::contexts::{ContextTracker, Verdict};
-use crate::record::describe::MappedFile;
+use crate::record::describe::{FileSender, MappedFile};
 use crate::record::imc_trace::{Doubt, Tenancy};
 use crate::record::plan::Stream;
 use crate::record::ring::{Channel, Label, Role};
@@ -66,7 +65,7 @@ pub(crate) struct Sifter {
     contexts: Option<ContextTracker>,
     tenancy: Tenancy,
     own_pid: u32,
-    new_files: Sender<MappedFile>,
+    new_files: FileSender,
     seen: Seen,
 }
 
@@ -75,7 +74,7 @@ impl Sifter {
         channel: Arc<Channel>,
         streams: Arc<[Stream]>,
         contexts: Option<ContextTracker>,
-        new_files: Sender<MappedFile>,
+        new_files: FileSender,
     ) -> Self {
         let seen = Seen {
             role: channel.role,
@@ -217,7 +216,7 @@ impl Sifter {
         if let Some((mapping, path)) = Mapping::read(record)
             && let Some(file) = MappedFile::of(&mapping, path, record::time_of(record))
         {
-            let _ = self.new_files.send(file);
+            self.new_files.send(file);
         }
     }
 

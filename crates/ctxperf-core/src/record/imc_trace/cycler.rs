@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use super::ImcTrace;
 use crate::record::priority::Priority;
-use crate::record::sources::Source;
+use crate::record::source::Source;
 use crate::record::{RecordError, joined};
 
 /// A quarter of the buffer's span, which leaves the rest for a thread that comes late.

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::model::size_text;
+use crate::model::{size_text, spelling};
 
 /// The kernel makes no ring of 2 GiB.
 pub(super) const LARGEST_RING: u64 = 1 << 30;
@@ -48,23 +48,13 @@ impl FromStr for Bounds {
     }
 }
 
-/// Reads `4096`, `64K`, `1.5 MiB` or `1gb`. Every unit is a power of 1,024, as for perf.
 fn size(text: &str) -> Result<u64, BoundsError> {
-    let text = text.trim();
-    let unit = text.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
-    let bits = match unit.trim().to_ascii_lowercase().as_str() {
-        "" | "b" => Some(0),
-        "k" | "kb" | "ki" | "kib" => Some(10),
-        "m" | "mb" | "mi" | "mib" => Some(20),
-        "g" | "gb" | "gi" | "gib" => Some(30),
-        _ => None,
-    };
-    let number = text[..text.len() - unit.len()].parse::<f64>().ok();
-    match number.zip(bits).map(|(number, bits)| (number * f64::from(1 << bits)) as u64) {
-        None => Err(BoundsError::NoSize(text.to_owned())),
-        Some(..4096) => Err(BoundsError::TooSmall(text.to_owned())),
-        Some(bytes) if bytes > LARGEST_RING => Err(BoundsError::TooLarge(text.to_owned())),
-        Some(bytes) => Ok(bytes),
+    let typed = || text.trim().to_owned();
+    match spelling::size(text) {
+        Err(_) => Err(BoundsError::NoSize(typed())),
+        Ok(..4096) => Err(BoundsError::TooSmall(typed())),
+        Ok(bytes) if bytes > LARGEST_RING => Err(BoundsError::TooLarge(typed())),
+        Ok(bytes) => Ok(bytes),
     }
 }
 

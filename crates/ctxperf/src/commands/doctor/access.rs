@@ -28,9 +28,9 @@ pub fn privileges(host: &Host) -> Finding {
     } else if held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {
         Finding::works("this process has CAP_BPF and CAP_PERFMON")
     } else if held.contains(CapabilitySet::PERFMON) {
-        Finding::limited("without CAP_BPF, `irq` and `stat --by context` cannot run", CURE)
+        Finding::limited("without CAP_BPF, contexts cannot be told apart", CURE)
     } else {
-        Finding::missing("without CAP_PERFMON, only plain `stat` can run", CURE)
+        Finding::missing("without CAP_PERFMON, contexts cannot be told apart", CURE)
     }
 }
 
@@ -77,7 +77,7 @@ pub fn lockdown(host: &Host) -> Finding {
             Finding::works("integrity mode allows tracing")
         }
         Ok(_) => Finding::works("the kernel is not locked down"),
-        Err(_) if host.path("sys/kernel/security/lsm").exists() => {
+        Err(_) if host.has("sys/kernel/security/lsm") => {
             Finding::works("this kernel has no lockdown")
         }
         Err(_) if !host.is_live() => Finding::not_saved(),

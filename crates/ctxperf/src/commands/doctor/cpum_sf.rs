@@ -10,7 +10,7 @@ const COVERED_SHARE_OF_SECOND: u64 = 10;
 
 /// `None` on other architectures.
 pub fn judge(host: &Host, hz: u64) -> Option<Finding> {
-    if !host.path("proc/service_levels").exists() {
+    if !host.has("proc/service_levels") {
         return None;
     }
     let Some((facility, per_page)) =

@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use ctxperf_core::event::{EventList, Guests, PerCpuEvents};
 use ctxperf_core::host::Host;
 use ctxperf_kernel::perf_event::{Attr, PerfEvent, Scope};
-use ctxperf_kernel::tracefs::Tracefs;
 use rustix::io::Errno;
 
 use super::finding::Finding;
@@ -21,7 +20,7 @@ pub enum Mode {
 
 pub fn tracefs(host: &Host) -> Finding {
     if !host.is_live() {
-        return match Tracefs::at(&host.path("sys/kernel/tracing")) {
+        return match host.tracepoints() {
             Ok(_) => Finding::works("it is mounted"),
             Err(_) => Finding::not_saved(),
         };

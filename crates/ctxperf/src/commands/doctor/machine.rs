@@ -1,16 +1,14 @@
 //! How the kernel is built and the machine is set up.
 
-use std::fs::File;
-
 use ctxperf_core::host::Host;
 use ctxperf_core::model::duration_text;
 
 use super::finding::Finding;
 
 pub fn btf(host: &Host) -> Finding {
-    match File::open(host.path("sys/kernel/btf/vmlinux")) {
+    match host.start_of("sys/kernel/btf/vmlinux", 0) {
         Ok(_) => Finding::works("the kernel describes its own types"),
-        Err(_) if !host.is_live() && !host.path("sys/kernel").exists() => Finding::not_saved(),
+        Err(_) if !host.is_live() && !host.has("sys/kernel") => Finding::not_saved(),
         Err(error) => Finding::missing(
             format!("`irq` and `stat --by context` need /sys/kernel/btf/vmlinux: {error}"),
             "boot a kernel built with CONFIG_DEBUG_INFO_BTF",
@@ -25,7 +23,7 @@ pub fn bpf_jit(host: &Host) -> Finding {
         Ok(_) => Finding::works("BPF is compiled to machine code"),
         Err(_) if !host.is_live() => Finding::not_saved(),
         // Only the first network namespace has either file.
-        Err(_) if host.path("proc/sys/net/core/netdev_max_backlog").exists() => {
+        Err(_) if host.has("proc/sys/net/core/netdev_max_backlog") => {
             Finding::limited(SLOW, "boot a kernel built with CONFIG_BPF_JIT")
         }
         Err(_) => Finding::unknown("this network namespace does not tell"),

@@ -8,7 +8,6 @@ mod finding;
 mod machine;
 mod precision;
 
-use std::fs;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -20,8 +19,8 @@ use ctxperf_core::model::{Column, Note, Report, Table, Unit};
 use self::finding::Finding;
 use self::precision::GuestPrecision;
 use crate::failure::Usage;
-use crate::flags::OutputFlags;
-use crate::output;
+use crate::flags::{OutputFlags, number};
+use crate::{output, session};
 
 /// Tries one capability on a live host, or judges it by the files of a saved one.
 type Check = fn(&Host) -> Finding;
@@ -66,6 +65,7 @@ pub struct Doctor {
 
     /// On s390, judge the sampling facility's limits for this many samples a second
     #[arg(short = 'F', long, value_name = "HZ", default_value = "4000")]
+    #[arg(value_parser = number::frequency)]
     freq: NonZeroU64,
 
     #[command(flatten)]
@@ -74,9 +74,10 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self) -> Result<ExitCode> {
+        session::demand_descriptors_for_files()?;
         let host = self.root.as_deref().map_or_else(|| Ok(Host::live()), Host::saved)?;
-        let sys = host.path("sys");
-        fs::read_dir(&sys).with_context(|| format!("cannot read {}", sys.display()))?;
+        // Without sysfs, most checks would blame the kernel.
+        host.file_names(if host.is_live() { "sys/devices" } else { "sys" })?;
         let saved = self.save.as_deref().map(|path| self.save(&host, path)).transpose()?;
         let mut report = examine(&host, self.freq.get());
         report.notes.extend(saved);
@@ -120,7 +121,7 @@ fn examine(host: &Host, frequency: u64) -> Report {
         report.facts.push((Column::new("kernel", "Linux", Unit::Label), release.trim().into()));
     }
     if !host.is_live() {
-        report.notes.push(Note::new("saved_host", "this is a saved host, so nothing was tried"));
+        report.notes.push(Note::new("not_probed", "this is a saved host, so nothing was tried"));
     }
     report
 }

@@ -66,7 +66,7 @@ impl Events {
             .fold(Labels::NONE, |labels, key| labels.with_cell(key, row.cell(key)));
         let nothing_yet = || vec![Some(Amount::exact(0.0)); self.are_levels.len()];
         let sums = self.interval.amounts.entry(place.clone()).or_insert_with(nothing_yet);
-        let events = row.group("events").zip(row.group("counted"));
+        let events = row.group("events").zip(row.group("counted_share"));
         for (((column, cell), (_, share)), (sum, &is_level)) in
             events.zip(sums.iter_mut().zip(&self.are_levels))
         {

@@ -58,8 +58,7 @@ impl Source for Interrupts {
             let handler = Labels::NONE
                 .with_cell("kind", row.cell("kind"))
                 .with_cell("irq", row.cell("irq"))
-                // This one tells namesakes on a shared line apart.
-                .with("name", row.under("NAME").unwrap_or_default());
+                .with("name", &row.handler().map(|it| it.distinct_name()).unwrap_or_default());
             self.durations.add(&handler, Labels::NONE, durations(row, "time_ns"), now);
             let place = handler.with_cell("cpu", row.cell("cpu"));
             self.runs.add(&place, Labels::NONE, row.int("count"), now);

@@ -15,14 +15,14 @@ use ctxperf_kernel::bpf::abi::{self, Lack, VpmuSightings, VpmuState};
 use ctxperf_kernel::bpf::{KernelBtf, VPMU_HOOK};
 
 use self::names::{Architecture, Names};
-use super::attach::follow;
+use super::attach::{follow, require_own_proc};
 use super::roster::{HARVEST_PERIOD, Roster, Vcpus, with_vcpus};
 use super::tracepoints::KvmTracepoints;
 use crate::context::guest::KvmHook;
 use crate::context::task::SWITCH_HOOK;
 use crate::count::stack::{ContextStack, Health, Request, StackError};
 use crate::count::{Cpus, Measurement, Target};
-use crate::event::{EventList, PerCpuEvents};
+use crate::event::PerCpuEvents;
 use crate::host::Host;
 use crate::model::{Column, Report, Unit};
 
@@ -83,9 +83,10 @@ impl VpmuMeasurement {
                     .to_owned(),
             )
         })?;
+        require_own_proc(host, &target)?;
         let kernel = KernelBtf::read()?;
         let kvm = [KvmTracepoints::open()?.require(KvmHook::Raw(VPMU_HOOK))?];
-        let no_events = PerCpuEvents::new(EventList::empty(host))?;
+        let no_events = PerCpuEvents::none(host);
         let request = Request::new(abi::Config::default(), vec![SWITCH_HOOK], no_events);
         let request = with_vcpus(request, &kvm).following(host, &target)?;
         let stack = Rc::new(ContextStack::attach(host, &kernel, request)?);
@@ -145,7 +146,7 @@ impl Measurement for VpmuMeasurement {
         let mut report = Report::new(&self.title, self.table(&rows));
         let elapsed = Column::new("elapsed_ns", "elapsed", Unit::Nanoseconds);
         report.facts = vec![(elapsed, later.at_ns.saturating_sub(earlier.at_ns).into())];
-        report.notes = self.notes(later, &rows);
+        report.notes = self.notes(earlier, later, &rows);
         report
     }
 

@@ -8,13 +8,19 @@ use super::pebs::Pebs;
 use super::rows::{Row, Subject};
 use super::{VpmuMeasurement, VpmuSnapshot};
 use crate::count::stack::Health;
-use crate::count::vm::notes::no_vm;
+use crate::count::vm::notes::{hidden_vms, no_vm};
 use crate::model::{Note, grouped};
 
 impl VpmuMeasurement {
-    pub(super) fn notes(&self, later: &VpmuSnapshot, rows: &[Row]) -> Vec<Note> {
+    pub(super) fn notes(
+        &self,
+        earlier: &VpmuSnapshot,
+        later: &VpmuSnapshot,
+        rows: &[Row],
+    ) -> Vec<Note> {
         let mut notes = Vec::new();
         notes.extend(rows.is_empty().then(|| self.why_no_rows(later)));
+        notes.extend(self.target.includes_hidden_tasks(&self.host).then(hidden_vms));
         if self.is_mediated {
             let message = "KVM's vPMU is mediated: guests use the hardware's counters themselves, so \
                            no event of the host backs them, and they have no PEBS";
@@ -37,8 +43,9 @@ impl VpmuMeasurement {
             let message = format!(
                 "only {most} states of counters fit, so some are in no row; pick VMs with -p"
             );
-            notes.push(Note::new("details_full", message));
+            notes.push(Note::new("table_full", message));
         }
+        notes.extend(later.health.faults_since(&earlier.health));
         notes
     }
 

@@ -26,7 +26,7 @@ impl VpmuMeasurement {
         table.column(Column::new("period", "PERIOD", Unit::Count), |row| {
             Some(row.seen.period).filter(|&period| period > 0)
         });
-        table.column(label("precise", "PRECISE"), |row| row.subject.precise.map(u32::from));
+        table.column(label("precise_ip", "PRECISE"), |row| row.subject.precise.map(u32::from));
         table.column(label("host_counter", "ON HOST"), |row| {
             row.subject.host_counter.map(|it| names.counter(it))
         });

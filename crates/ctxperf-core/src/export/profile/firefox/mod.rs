@@ -59,7 +59,7 @@ fn tracks(profile: &Profile) -> Vec<Track<'_>> {
         let stack = &profile.stacks[moment.stack as usize];
         let (task, context) =
             (&profile.tasks[stack.task as usize], &profile.contexts[stack.context as usize]);
-        let is_task = super::is_rooted_at_task(context.kind);
+        let is_task = context.kind.is_rooted_at_task();
         let owner = if is_task { Owner::Task(stack.task) } else { Owner::Context(stack.context) };
         let position = keys.id((stack.event, owner)) as usize;
         if position == tracks.len() {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::interner::Interner;
 use super::merge::{Label, Merged, Path};
-use super::{BUFFER_BYTES, events, is_rooted_at_task};
+use super::{BUFFER_BYTES, events};
 use crate::export::printable;
 use crate::model::{Profile, Stack, Unresolved};
 
@@ -143,7 +143,7 @@ impl Origin {
 impl Label for Caption {
     fn of_root(profile: &Profile, stack: &Stack) -> Self {
         let kind = profile.contexts[stack.context as usize].kind;
-        let origin = if is_rooted_at_task(kind) { Origin::Task } else { Origin::Context };
+        let origin = if kind.is_rooted_at_task() { Origin::Task } else { Origin::Context };
         Self { name: printable(&profile.root_of(stack)), origin }
     }
 

@@ -15,6 +15,9 @@ use super::{BUFFER_BYTES, events};
 use crate::export::printable;
 use crate::model::{Profile, Stack};
 
+/// In this format every stack has two numbers for each event that has samples.
+pub const MOST_PPROF_EVENTS: usize = 1024;
+
 /// pprof's compressed protocol buffer.
 pub fn pprof(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut out = BufWriter::with_capacity(BUFFER_BYTES, GzEncoder::new(out, Compression::fast()));

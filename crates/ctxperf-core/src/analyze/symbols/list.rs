@@ -1,0 +1,33 @@
+//! The lines of a list of symbols, the kernel's or a JIT's.
+
+use std::io::{self, BufRead, Read};
+
+/// A line that is longer than this is skipped.
+const LONGEST_LINE: u64 = 64 << 10;
+
+/// Replaces `line` with the next whole one, without its end. False if there is none.
+pub(super) fn next_line(text: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+    loop {
+        line.clear();
+        let length = text.by_ref().take(LONGEST_LINE).read_until(b'\n', line)?;
+        if line.pop_if(|last| *last == b'\n').is_some() || (length as u64) < LONGEST_LINE {
+            return Ok(length > 0);
+        }
+        text.skip_until(b'\n')?;
+    }
+}
+
+/// Splits a hexadecimal number and one space off the start of a line.
+pub(super) fn leading_hex(line: &[u8]) -> Option<(u64, &[u8])> {
+    // A kernel lists a hundred thousand of this length.
+    if let Some((digits, [b' ', rest @ ..])) = line.split_first_chunk::<16>()
+        && digits.iter().fold(true, |all, digit| all & digit.is_ascii_hexdigit())
+    {
+        let value = |digit: &u8| u64::from((digit & 0xf) + 9 * (digit >> 6));
+        return Some((digits.iter().fold(0, |number, digit| number << 4 | value(digit)), rest));
+    }
+    let space = line.iter().position(|&byte| byte == b' ')?;
+    let digits = str::from_utf8(&line[..space]).ok()?;
+    let number = u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(digits), 16).ok()?;
+    Some((number, &line[space + 1..]))
+}

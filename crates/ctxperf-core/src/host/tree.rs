@@ -1,0 +1,30 @@
+//! A saved host as a directory, which no link and no `..` can lead out of.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{Dir, OFlags};
+
+use super::untrusted::{open_within, reopen_regular};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tree<'a>(pub &'a Path);
+
+impl Tree<'_> {
+    pub(super) fn file(self, path: &Path) -> io::Result<File> {
+        reopen_regular(open_within(self.0, path, OFlags::PATH)?.as_fd())
+    }
+
+    pub(super) fn has(self, path: &Path) -> bool {
+        open_within(self.0, path, OFlags::PATH | OFlags::NOFOLLOW).is_ok()
+    }
+
+    pub(super) fn names_in(self, directory: &Path) -> io::Result<Vec<OsString>> {
+        let entries = Dir::new(open_within(self.0, directory, OFlags::DIRECTORY)?)?;
+        entries.map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).into())).collect()
+    }
+}

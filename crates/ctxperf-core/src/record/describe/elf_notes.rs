@@ -1,0 +1,74 @@
+//! Reading the build id of a binary that any user may have made up.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::os::fd::AsFd;
+
+use elf::abi::{EI_NIDENT, PT_NOTE};
+use elf::endian::AnyEndian;
+use elf::file::{ELF64_EHDR_TAILSIZE, FileHeader, parse_ident};
+use elf::note::NoteIterator;
+use elf::segment::SegmentTable;
+
+use crate::host::build_id_among;
+use crate::host::untrusted::reopen_stored;
+
+/// The kernel runs no program with a longer table of segments, and linkers write far fewer notes.
+const MOST_PART_BYTES: u64 = 64 << 10;
+const MOST_NOTE_SEGMENTS: usize = 16;
+
+/// That of a regular file, which need not be open for reading.
+pub(super) fn build_id_at(place: &File) -> Option<Vec<u8>> {
+    let file = reopen_stored(place.as_fd()).ok()?;
+    let start = part(&file, 0, (EI_NIDENT + ELF64_EHDR_TAILSIZE) as u64)?;
+    let (ident, tail) = start.split_at_checked(EI_NIDENT)?;
+    let header = FileHeader::parse_tail(parse_ident::<AnyEndian>(ident).ok()?, tail).ok()?;
+    let FileHeader { endianness, class, e_phoff, e_phnum, e_phentsize, .. } = header;
+    let table = part(&file, e_phoff, u64::from(e_phnum) * u64::from(e_phentsize))?;
+    let segments = SegmentTable::new(endianness, class, &table).iter();
+    segments.filter(|it| it.p_type == PT_NOTE).take(MOST_NOTE_SEGMENTS).find_map(|segment| {
+        let notes = part(&file, segment.p_offset, segment.p_filesz)?;
+        let alignment = if segment.p_align == 8 { 8 } else { 4 };
+        build_id_among(NoteIterator::new(endianness, class, alignment, &notes))
+    })
+}
+
+/// Up to so many bytes. A sparse file can claim any number at no cost to its owner.
+fn part(mut file: &File, offset: u64, bytes: u64) -> Option<Vec<u8>> {
+    let bytes = bytes.min(MOST_PART_BYTES);
+    let mut content = Vec::with_capacity(bytes as usize);
+    file.seek(SeekFrom::Start(offset)).ok()?;
+    file.take(bytes).read_to_end(&mut content).ok()?;
+    Some(content)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn a_terabyte_of_notes_and_sections_is_not_read() {
+        const CLAIMED: u64 = 1 << 40;
+        let file = tempfile::tempfile().unwrap();
+        let parts: [(u64, &[u8]); 9] = [
+            (0, b"\x7fELF\x02\x01\x01"),
+            // One segment at 64, and sections at 256 of which the first tells their number.
+            (32, &64_u64.to_le_bytes()),
+            (40, &256_u64.to_le_bytes()),
+            (54, &[56, 0, 1, 0, 64, 0]),
+            (256 + 32, &(CLAIMED / 128).to_le_bytes()),
+            // The segment is of notes, from 128 on.
+            (64, &PT_NOTE.to_le_bytes()),
+            (72, &128_u64.to_le_bytes()),
+            (96, &(CLAIMED / 2).to_le_bytes()),
+            (128, b"\x04\0\0\0\x04\0\0\0\x03\0\0\0GNU\0abcd"),
+        ];
+        for (offset, bytes) in parts {
+            file.write_all_at(bytes, offset).unwrap();
+        }
+        file.set_len(CLAIMED).unwrap();
+        assert_eq!(build_id_at(&file), Some(b"abcd".to_vec()));
+    }
+}

@@ -1,0 +1,112 @@
+//! One event that writes to a ring, and opening each kind of them.
+
+use std::sync::Arc;
+
+use ctxperf_kernel::perf_event::{Attr, PerfEvent, Reading, Records, Scope, abi};
+use rustix::io::Errno;
+
+use super::RecordError;
+use super::pipeline::Key;
+use super::plan::Plan;
+use super::ring::{Label, Role};
+use crate::event::{EventError, Opened, Start};
+
+/// One open event.
+#[derive(Debug)]
+pub(super) struct Source {
+    pub event: Arc<PerfEvent>,
+    pub cpu: u32,
+    /// The thread that it follows.
+    pub thread: Option<u32>,
+    /// `None` tells of tasks.
+    pub label: Option<Label>,
+    pub attr: Attr,
+}
+
+impl Source {
+    fn new(event: PerfEvent, scope: Scope<'_>, cpu: u32, label: Option<Label>, attr: Attr) -> Self {
+        let thread = if let Scope::ThreadOnCpu(tid, _) = scope { Some(tid) } else { None };
+        Self { event: Arc::new(event), cpu, thread, label, attr }
+    }
+
+    pub(super) fn stream(&self) -> Option<usize> {
+        match self.label {
+            Some(Label::Stream(position)) => Some(position),
+            Some(Label::Changes | Label::Switches) | None => None,
+        }
+    }
+
+    /// Its totals and its loss, as [`PerfEvent::read_with_loss`] gives them.
+    pub(super) fn read(&self) -> Result<Option<(Reading, Option<u64>)>, RecordError> {
+        self.event.read_with_loss().map_err(RecordError::during("read an event"))
+    }
+
+    pub(super) fn key(&self) -> Key {
+        (self.cpu, if self.label.is_some() { Role::Samples } else { Role::Tasks })
+    }
+}
+
+pub(super) fn samplers(
+    plan: &Plan,
+    scope: Scope<'_>,
+    cpu: u32,
+    start: Start,
+) -> Result<Vec<Source>, EventError> {
+    let start = Start { on_request: true, ..start };
+    let opened = plan.events.open(scope, start, |encoding| encoding.coverage.includes(cpu))?;
+    let source = |Opened { event, encoding, attr, counter, .. }| {
+        let label = Some(Label::Stream(plan.stream_position(event, encoding)));
+        Source::new(counter, scope, cpu, label, attr)
+    };
+    Ok(opened.into_iter().map(source).collect())
+}
+
+/// Opens an event that takes no samples of its own, unless its thread or CPU has just gone.
+pub(super) fn helper(
+    attr: Attr,
+    scope: Scope<'_>,
+    cpu: u32,
+    label: Option<Label>,
+) -> Result<Option<Source>, RecordError> {
+    match PerfEvent::open(&attr, scope, None) {
+        Ok(event) => Ok(Some(Source::new(event, scope, cpu, label, attr))),
+        Err(Errno::SRCH | Errno::NODEV) => Ok(None),
+        Err(errno) => Err(RecordError::during("follow tasks and contexts")(errno)),
+    }
+}
+
+/// Opens what tells whose the samples of `trace_imc` in `scope` are, if the plan has those.
+pub(super) fn switch_log(
+    plan: &Plan,
+    scope: Scope<'_>,
+    cpu: u32,
+    start: Start,
+) -> Result<Option<Source>, RecordError> {
+    if plan.imc_trace_stream().is_none() {
+        return Ok(None);
+    }
+    let records = Some(Records { tells_switches: true, ..Records::default() });
+    let Start { inherit, on_exec, .. } = start;
+    let attr = Attr { disabled: true, inherit, enable_on_exec: on_exec, records, ..Attr::dummy() };
+    helper(attr, scope, cpu, Some(Label::Switches))
+}
+
+pub(super) fn tracker(plan: &Plan) -> Attr {
+    let records =
+        Records { tracking: plan.tracking(), counts_loss: plan.counts_loss, ..Records::default() };
+    Attr { disabled: true, records: Some(records), ..Attr::dummy() }
+}
+
+pub(super) fn change_log(plan: &Plan) -> Attr {
+    let records =
+        Records { with_raw_data: true, counts_loss: plan.counts_loss, ..Records::default() };
+    let attr = Attr::new(abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_BPF_OUTPUT.into());
+    Attr { disabled: true, records: Some(records), ..attr }
+}
+
+/// Whether events can be asked how many of their records found no room.
+pub(super) fn kernel_counts_loss() -> bool {
+    let records = Some(Records { counts_loss: true, ..Records::default() });
+    let attr = Attr { disabled: true, records, ..Attr::dummy() };
+    PerfEvent::open(&attr, Scope::Thread(0), None).err() != Some(Errno::INVAL)
+}

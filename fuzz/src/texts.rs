@@ -1,0 +1,56 @@
+//! What users type, and the kernel's descriptions of its tracepoints.
+
+use std::cell::RefCell;
+
+use ctxperf_core::context::Selector;
+use ctxperf_core::count::Amount;
+use ctxperf_core::count::formulas::Library;
+use ctxperf_core::count::vm::Reasons;
+use ctxperf_core::event::Guests;
+use ctxperf_core::model::{CpuSet, text_from_bytes};
+
+use crate::hosts::{plans, sound_host};
+use crate::tree::Tree;
+
+/// The values of `-e`, `-C` and `--irq`.
+pub fn event_syntax(input: &[u8]) -> bool {
+    let Ok(text) = str::from_utf8(input) else { return false };
+    let host = sound_host();
+    let cpus = text.parse::<CpuSet>().ok();
+    if let Some(cpus) = cpus.as_ref().filter(|cpus| !cpus.is_empty()) {
+        assert_eq!(cpus.to_string().parse::<CpuSet>().ok().as_ref(), Some(cpus));
+    }
+    let selects = text.parse::<Selector>().is_ok_and(|it| it.check(&host, &[]).is_ok());
+    plans(&host, text) || selects || cpus.is_some()
+}
+
+/// The `format` of the tracepoint of KVM's exits.
+pub fn tracepoint_format(input: &[u8]) -> bool {
+    let Some(reasons) = Reasons::parse(&text_from_bytes(input)) else { return false };
+    for reason in [0, 1 << 32 | 1, 2 << 32 | 0x4e, 1 << 32 | 1 << 31, u64::MAX] {
+        assert!(!reasons.name(reason).contains('"'));
+    }
+    true
+}
+
+/// A file of metrics, as far as their values.
+pub fn metric_file(input: &[u8]) -> bool {
+    const FILE: &str = "metrics.toml";
+    thread_local! {
+        static TREE: RefCell<Tree> = RefCell::new(Tree::of(&[]));
+    }
+    let path = TREE.with_borrow_mut(|tree| {
+        tree.write(FILE, input);
+        tree.root().join(FILE)
+    });
+    let Ok(library) = Library::load(&[path]) else { return false };
+    let names = ["sample".to_owned()];
+    let Ok((list, derived)) = library.bind(&sound_host(), &names, &[], Guests::Protect) else {
+        return false;
+    };
+    for value in [None, Some(0.0), Some(3.0), Some(f64::MAX)] {
+        let amounts = vec![value.map(Amount::exact); list.events().len()];
+        assert!(derived.cells(&amounts, 1_000_000).count() > 0);
+    }
+    true
+}

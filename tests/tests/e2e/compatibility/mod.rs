@@ -1,0 +1,4 @@
+//! What scripts and stored files may rely on in every release. See docs/compatibility.md.
+
+mod fields;
+mod stored;

@@ -1,0 +1,117 @@
+//! `serve` and `record`, left running while tasks and VMs come and go.
+
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use ctxperf_tests::{KernelCounts, Running, Signal, cpu_count, ctxperf, needs, number, workload};
+
+use super::page::Page;
+use super::server::Server;
+use super::vms;
+
+const CALLS_PER_ROUND: u64 = 5000;
+const GUEST_WRITES: u64 = 300;
+
+/// What may still come after the first third, such as a rare handler's series.
+const TOLERATED_GROWTH_KIB: u64 = 512;
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Footprint {
+    memory_kib: u64,
+    descriptors: u64,
+}
+
+impl Footprint {
+    fn of(process: &Running) -> Self {
+        let status = fs::read_to_string(format!("/proc/{}/status", process.pid())).unwrap();
+        let memory = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        Self {
+            memory_kib: memory.trim_end_matches("kB").trim().parse().unwrap(),
+            descriptors: fs::read_dir(format!("/proc/{}/fd", process.pid())).unwrap().count()
+                as u64,
+        }
+    }
+
+    /// Without the peaks of a moment.
+    fn median(samples: &[Self]) -> Self {
+        let median = |part: fn(&Self) -> u64| {
+            let mut values: Vec<_> = samples.iter().map(part).collect();
+            values.sort_unstable();
+            values[values.len() / 2]
+        };
+        Self { memory_kib: median(|it| it.memory_kib), descriptors: median(|it| it.descriptors) }
+    }
+}
+
+fn assert_flat(name: &str, samples: &[Footprint]) {
+    let (third, tenth) = (samples.len() / 3, samples.len().div_ceil(10));
+    let early = Footprint::median(&samples[third..third + tenth]);
+    let late = Footprint::median(&samples[samples.len() - tenth..]);
+    println!("{name}: {early:?} after a third, {late:?} at the end");
+    assert!(late.descriptors <= early.descriptors, "{name} leaks descriptors");
+    assert!(late.memory_kib <= early.memory_kib + TOLERATED_GROWTH_KIB, "{name} leaks memory");
+}
+
+/// A page, between two readings of the kernel's counts.
+fn bracketed(server: &Server) -> (KernelCounts, Page, KernelCounts) {
+    (KernelCounts::now(), server.scrape_anew(), KernelCounts::now())
+}
+
+fn run_one_round(server: &Server, numbered: &mut Running) {
+    numbered.send_line(&CALLS_PER_ROUND.to_string());
+    numbered.await_ready();
+    for load in ["udp 2000", "syscalls 10 --threads 10 --children 20"] {
+        assert!(workload(load).status().unwrap().success());
+    }
+    let vm = vms::guest(&format!("writes {GUEST_WRITES}"), b"passing");
+    let exits = format!("vm_user_exits_total pid={}", vm.pid());
+    vm.finish().exited(0);
+    let _first_to_see_it = server.scrape_anew();
+    // The last exit is the guest's end.
+    assert_eq!(server.scrape_anew().sum(&exits), (GUEST_WRITES + 1) as f64);
+}
+
+#[test]
+fn memory_and_descriptors_stay_flat_and_sums_stay_exact() {
+    needs!(Soak, Bpf, Tracefs, Kvm, NotRealtime);
+    let length: Duration = humantime::parse_duration(&env::var("CTXPERF_SOAK").unwrap()).unwrap();
+    let mut numbered = Running::spawn(&mut workload("numbered"));
+    numbered.await_ready();
+    let record = |flags: &str| ctxperf(&format!("record --json -o /dev/null {flags}"));
+    let calls = format!("-e syscalls:sys_enter_getpriority -c 1 -p {}", numbered.pid());
+    let exact = record(&calls).start_measuring();
+    let machine = record("-a -g --context -e cpu-clock -F 200").start_measuring();
+    let server = Server::start("--by cpu,vcpu -e cs --expire-after 20s");
+
+    let (outer_start, first, inner_start) = bracketed(&server);
+    let (start, mut footprints) = (Instant::now(), Vec::new());
+    while start.elapsed() < length {
+        run_one_round(&server, &mut numbered);
+        footprints.push([&server.process, &exact, &machine].map(Footprint::of));
+    }
+    let (inner_end, last, outer_end) = bracketed(&server);
+
+    let summary = exact.finish().report();
+    let calls = footprints.len() as u64 * CALLS_PER_ROUND;
+    println!("{} rounds; of {calls} calls, {} were lost", footprints.len(), summary["lost"]);
+    assert_eq!(number(&summary, "samples") + number(&summary, "lost"), calls, "{summary}");
+    let summary = machine.finish().report();
+    let [kept, lost, taken] = ["samples", "lost", "taken"].map(|field| number(&summary, field));
+    assert_eq!(kept + lost, taken, "{summary}");
+
+    let gain = |selector: &str| last.sum(selector) - first.sum(selector);
+    let runs = gain("irq_runs_total name=NET_RX") as u64;
+    let admitted = gain("faults_total code=unseen_runs") as u64;
+    let least = inner_end.since(&inner_start, "NET_RX");
+    let most = outer_end.since(&outer_start, "NET_RX");
+    println!("NET_RX: {runs} runs, {least} to {most} by the kernel; {admitted} of any kind unseen");
+    assert!((least.saturating_sub(admitted)..=most).contains(&runs));
+    let cpu_seconds = (last.read_at() - first.read_at()) * cpu_count() as f64;
+    println!("contexts: {} s of {cpu_seconds}", gain("context_seconds_total"));
+    assert!((gain("context_seconds_total") / cpu_seconds - 1.0).abs() < 0.001);
+
+    server.process.stop(Signal::TERM).exited(0);
+    for (at, name) in ["serve", "record -p", "record -a"].into_iter().enumerate() {
+        assert_flat(name, &footprints.iter().map(|round| round[at]).collect::<Vec<_>>());
+    }
+}
