@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use libbpf_rs::{Map, MapCore, MapHandle};
-use zerocopy::IntoBytes;
+use libbpf_rs::{Map, MapHandle};
 
 use super::abi::{Actor, Name};
 use super::error::During;
@@ -25,6 +24,6 @@ impl NameTable {
 
     /// Frees a name's entry, if it has one. The hooks save it again at the handler's next run.
     pub fn free(&self, handler: &Actor) {
-        let _ = self.0.delete(handler.as_bytes());
+        let _ = typed_map::delete(&*self.0, handler);
     }
 }

@@ -6,17 +6,15 @@ use std::ptr;
 use std::rc::Rc;
 
 use libbpf_rs::{
-    ErrorKind, Link, Map, MapCore, MapFlags, Object, ProgramMut, ProgramType, RingBuffer,
-    RingBufferBuilder,
+    ErrorKind, Link, Map, MapCore, Object, ProgramMut, ProgramType, RingBuffer, RingBufferBuilder,
 };
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
 use super::abi::{MAX_COUNTERS, Stall, Tally};
 use super::error::{During, check};
 use super::load::{INTRODUCE, POKE_CPU, STALL_RING_BYTES, START_CPU};
 use super::slot_copies::SlotCopies;
 use super::{Blueprint, BpfError, Capacities, CpuMemory, Hook, NameTable, typed_map};
-use crate::priority::ahead_of_ordinary_tasks;
 
 /// The loaded programs and their maps. Nothing is pinned, so all of it ends with the process.
 pub struct Probes {
@@ -132,10 +130,8 @@ impl Probes {
         event: BorrowedFd<'_>,
     ) -> Result<(), BpfError> {
         let entry = cpu * MAX_COUNTERS as u32 + index as u32;
-        let (counters, event) = (self.map("counters")?, event.as_raw_fd());
-        // If this is preempted, its CPU hides KVM's tracepoints until it runs again.
-        let update = || counters.update(entry.as_bytes(), event.as_bytes(), MapFlags::ANY);
-        ahead_of_ordinary_tasks(update).during("hand a counter to BPF")
+        typed_map::update(&self.map("counters")?, &entry, &event.as_raw_fd())
+            .during("hand a counter to BPF")
     }
 
     /// Lets go of a CPU's counters, which the map would otherwise keep counting.
@@ -143,7 +139,7 @@ impl Probes {
         let counters = self.map("counters")?;
         for entry in (cpu * MAX_COUNTERS as u32..).take(MAX_COUNTERS) {
             // The only failure is an entry that holds no counter.
-            let _ = counters.delete(entry.as_bytes());
+            let _ = typed_map::delete(&counters, &entry);
         }
         Ok(())
     }
@@ -156,9 +152,7 @@ impl Probes {
             let word: Option<u64> =
                 typed_map::lookup(&targets, &index).during("read the targets")?;
             let word = word.unwrap_or_default() | 1 << (id % u64::BITS);
-            targets
-                .update(index.as_bytes(), word.as_bytes(), MapFlags::ANY)
-                .during("set a target")?;
+            typed_map::update(&targets, &index, &word).during("set a target")?;
         }
         Ok(())
     }
@@ -170,8 +164,7 @@ impl Probes {
 
     /// Has `cpu` log its changes of context as samples of an open `bpf-output` event.
     pub fn set_change_log(&self, cpu: u32, event: BorrowedFd<'_>) -> Result<(), BpfError> {
-        self.map("change_logs")?
-            .update(cpu.as_bytes(), event.as_raw_fd().as_bytes(), MapFlags::ANY)
+        typed_map::update(&self.map("change_logs")?, &cpu, &event.as_raw_fd())
             .during("hand the context log to BPF")
     }
 

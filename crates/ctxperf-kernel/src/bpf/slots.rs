@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use libbpf_rs::{MapCore, MapFlags};
-use zerocopy::IntoBytes;
+use libbpf_rs::MapCore;
 
 use super::abi::{Actor, ActorKind, Key, SOFTIRQS, Slot};
 use super::cpu_memory::PATIENCE;
@@ -35,10 +34,7 @@ impl Key {
 impl Probes {
     /// Creates the slot of a CPU and handler, for a hook that cannot claim one itself.
     pub fn reserve_slot(&self, key: &Key) -> Result<(), BpfError> {
-        let table = self.map("handlers")?;
-        table
-            .update(typed_map::key_prefix(&table, key), Slot::default().as_bytes(), MapFlags::ANY)
-            .during("reserve a slot")
+        typed_map::update(&self.map("handlers")?, key, &Slot::default()).during("reserve a slot")
     }
 
     /// Visits a whole copy of every slot in use.
@@ -85,6 +81,6 @@ impl Probes {
     pub fn free_slot(&self, key: &Key, charges: u64) -> Result<bool, BpfError> {
         let table = self.map("handlers")?;
         let is_unchanged = self.slot(key)?.is_some_and(|slot| slot.charges_begun == charges);
-        Ok(is_unchanged && table.delete(typed_map::key_prefix(&table, key)).is_ok())
+        Ok(is_unchanged && typed_map::delete(&table, key).is_ok())
     }
 }

@@ -1,4 +1,7 @@
-//! Typed reads of BPF maps.
+//! Typed access to BPF maps.
+//!
+//! While a system call reads or changes a value, the kernel skips some hooks on its CPU, and goes on
+//! skipping them for as long as the caller is preempted. So these calls run ahead of ordinary tasks.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -8,20 +11,33 @@ use libbpf_rs::{Map, MapCore, MapFlags};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::error::check;
+use crate::priority::ahead_of_ordinary_tasks;
 
 /// Looks up a key, of which the map may use only the first bytes.
-pub(super) fn lookup<K: IntoBytes + Immutable + ?Sized, V: FromBytes>(
+pub(super) fn lookup<K: IntoBytes + Immutable, V: FromBytes>(
     map: &impl MapCore,
     key: &K,
 ) -> libbpf_rs::Result<Option<V>> {
-    let value = map.lookup(key_prefix(map, key), MapFlags::ANY)?;
+    let value = ahead_of_ordinary_tasks(|| map.lookup(key_prefix(map, key), MapFlags::ANY))?;
     Ok(value.and_then(|bytes| V::read_from_bytes(&bytes).ok()))
 }
 
-pub(super) fn key_prefix<'key>(
+pub(super) fn update(
     map: &impl MapCore,
-    key: &'key (impl IntoBytes + Immutable + ?Sized),
-) -> &'key [u8] {
+    key: &(impl IntoBytes + Immutable),
+    value: &(impl IntoBytes + Immutable),
+) -> libbpf_rs::Result<()> {
+    ahead_of_ordinary_tasks(|| map.update(key_prefix(map, key), value.as_bytes(), MapFlags::ANY))
+}
+
+pub(super) fn delete(
+    map: &impl MapCore,
+    key: &(impl IntoBytes + Immutable),
+) -> libbpf_rs::Result<()> {
+    ahead_of_ordinary_tasks(|| map.delete(key_prefix(map, key)))
+}
+
+fn key_prefix<'key>(map: &impl MapCore, key: &'key (impl IntoBytes + Immutable)) -> &'key [u8] {
     let bytes = key.as_bytes();
     bytes.get(..map.key_size() as usize).unwrap_or(bytes)
 }

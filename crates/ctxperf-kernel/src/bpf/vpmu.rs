@@ -2,8 +2,7 @@
 
 use std::io;
 
-use libbpf_rs::{Iter, MapCore};
-use zerocopy::IntoBytes;
+use libbpf_rs::Iter;
 
 use super::abi::{Lack, VpmuSightings, VpmuState};
 use super::error::During;
@@ -54,6 +53,6 @@ impl Probes {
 
     /// Frees the entry of a vCPU that has ended.
     pub fn release_vpmu_state(&self, state: &VpmuState) -> Result<(), BpfError> {
-        self.map(STATES)?.delete(state.as_bytes()).during("free an entry of guests' counters")
+        typed_map::delete(&self.map(STATES)?, state).during("free an entry of guests' counters")
     }
 }
