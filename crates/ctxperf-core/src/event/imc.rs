@@ -89,10 +89,13 @@ pub(super) fn explain_busy(host: &Host, wanted: ImcMode) -> String {
                 "{RULE}, and process {pid} (`{name}`) holds the {mode} mode; stop it, or wait for it"
             )
         }
-        None => format!(
-            "{RULE}, and another process holds a different one; stop it, or run this as root outside \
-             any container to have it named"
-        ),
+        None => {
+            let hidden = "another process holds a different one; stop it, or run this as root \
+                          outside any container to have it named";
+            let stuck = ". If there is none, a whole core went offline while core_imc counted, and \
+                         the kernel is stuck in that mode; reboot, or see Hotplug in docs/imc.md";
+            format!("{RULE}, and {hidden}{}", if wanted == ImcMode::Core { "" } else { stuck })
+        }
     }
 }
 

@@ -166,8 +166,10 @@ fn counts_go_on_through_hotplug_with_no_gap_and_nothing_twice() {
         planter.join().unwrap()
     });
 
-    // The other chip's counters die with its last CPU.
-    drop([Offline::cpu(2), Offline::cpu(3)]);
+    // The other chip's counters die with its last CPU. Both at once would leave the kernel stuck.
+    let first = Offline::cpu(2);
+    reports.extend(settle(&mut counting));
+    drop([first, Offline::cpu(3)]);
     reports.extend(settle(&mut counting));
     ram.add(in_nest(1, 0x100), 99);
     reports.extend(settle(&mut counting));
@@ -246,4 +248,24 @@ fn what_a_mode_cannot_do_is_refused_with_the_cure() {
     }
     let outcome = ctxperf(&format!("stat -e {THREAD}")).workload("exit 0").unprivileged().run();
     assert!(outcome.refusal(1).contains("whatever kernel.perf_event_paranoid says"), "{outcome}");
+}
+
+#[test]
+fn a_kernel_stuck_in_the_core_mode_is_named_and_the_cure_frees_it() {
+    needs!(Lab, Root, Imc);
+    let _alone = measure_alone();
+    let count = |call: String| ctxperf(&call).workload("exit 0").run();
+    let cycle_a_core = || drop([Offline::cpu(2), Offline::cpu(3)]);
+    let counting = ctxperf(&format!("stat -a -e {CORE}")).start_measuring();
+    // So that it cannot close its second counter between the two CPUs.
+    counting.freeze();
+    cycle_a_core();
+    counting.signal(Signal::CONT);
+    counting.finish().exited(0);
+    let refused = count(format!("stat -e {THREAD}"));
+
+    cycle_a_core();
+    count(format!("stat -a -e {CORE}")).exited(0);
+    count(format!("stat -e {THREAD}")).exited(0);
+    assert!(refused.refusal(1).contains("the kernel is stuck in that mode"), "{refused}");
 }
