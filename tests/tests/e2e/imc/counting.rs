@@ -256,16 +256,17 @@ fn a_kernel_stuck_in_the_core_mode_is_named_and_the_cure_frees_it() {
     let _alone = measure_alone();
     let count = |call: String| ctxperf(&call).workload("exit 0").run();
     let cycle_a_core = || drop([Offline::cpu(2), Offline::cpu(3)]);
-    let counting = ctxperf(&format!("stat -a -e {CORE}")).start_measuring();
+    let counting = ctxperf(&format!("stat --json -a -e {CORE}")).start_measuring();
     // So that it cannot close its second counter between the two CPUs.
     counting.freeze();
     cycle_a_core();
     counting.signal(Signal::CONT);
-    counting.finish().exited(0);
+    let report = counting.finish().report();
     let refused = count(format!("stat -e {THREAD}"));
 
     cycle_a_core();
     count(format!("stat -a -e {CORE}")).exited(0);
     count(format!("stat -e {THREAD}")).exited(0);
+    assert!(report["notes"].to_string().contains("may be stuck in IMC's core mode"), "{report}");
     assert!(refused.refusal(1).contains("the kernel is stuck in that mode"), "{refused}");
 }

@@ -9,7 +9,7 @@ use super::counters::Site;
 use super::split::Key;
 use super::{Request, Snapshot};
 use crate::count::{Amount, Cpus};
-use crate::event::{Event, Extent};
+use crate::event::{Event, Extent, ImcMode};
 use crate::host::Topology;
 use crate::model::{CpuSet, Note};
 
@@ -166,15 +166,20 @@ fn hotplug_note(
     if changed.is_empty() {
         return None;
     }
-    let mut encodings = events.iter().flat_map(|event| &event.encodings);
+    let encodings = || events.iter().flat_map(|event| &event.encodings);
+    let has_gap = later.uncore_gaps > earlier.uncore_gaps;
     let consequences = [
         (true, "a CPU's own counters resume about 0.1 s after it returns"),
         (
-            later.uncore_gaps > earlier.uncore_gaps,
+            has_gap,
             "an uncore counter that no second CPU stood by for misses some milliseconds if it moves",
         ),
         (
-            encodings.any(|it| it.extent(topology) == Extent::Cluster),
+            has_gap && encodings().any(|it| it.imc_mode() == Some(ImcMode::Core)),
+            "if a whole core went, the kernel may be stuck in IMC's core mode: see docs/imc.md",
+        ),
+        (
+            encodings().any(|it| it.extent(topology) == Extent::Cluster),
             "that of a cluster which was wholly offline does not resume",
         ),
         (
