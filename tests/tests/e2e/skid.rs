@@ -24,7 +24,7 @@ fn share(row: &Value, field: &str) -> f64 {
 /// a process now and then takes one of the kernel's making.
 #[track_caller]
 fn assert_constant(row: &Value, distance: u64) {
-    assert_eq!([number(row, "median_skid"), number(row, "p99_skid")], [distance; 2], "{row}");
+    assert_eq!([number(row, "p50_skid"), number(row, "p99_skid")], [distance; 2], "{row}");
     assert_eq!(row["histogram"][0]["low"], distance, "{row}");
     let exact = number(&row["histogram"][0], "count") * u64::from(distance == 0);
     let exact_share = exact as f64 / number(row, "samples") as f64;
@@ -41,7 +41,7 @@ fn a_page_fault_is_exact_and_a_timer_has_only_a_spread() {
     assert!(faults["precise_ip"] == 0 && faults["spelling"] == "page-faults", "{faults}");
 
     assert!(number(clock, "samples") > 0, "{report}");
-    for field in ["exact_share", "median_skid", "p99_skid", "histogram"] {
+    for field in ["exact_share", "p50_skid", "p99_skid", "histogram"] {
         assert_eq!(clock.get(field), Some(&Value::Null), "{clock}");
     }
     let codes = note_codes(&report);
@@ -70,7 +70,7 @@ fn any_user_gets_the_usual_events() {
     needs!(UserModeOnly);
     let _alone = measure_alone();
     let report = ctxperf("skid --json").unprivileged().run().report();
-    assert_eq!(rows_of(&report, "page-faults")[0]["median_skid"], 0, "{report}");
+    assert_eq!(rows_of(&report, "page-faults")[0]["p50_skid"], 0, "{report}");
     assert_eq!(rows_of(&report, "cpu-clock").len(), 1, "{report}");
     let has_pmu = Need::Pmu.why_unmet().is_none();
     assert_eq!(note_codes(&report).contains(&"no_pmu"), !has_pmu, "{report}");
@@ -81,7 +81,7 @@ fn an_event_that_no_loop_causes_has_no_figures() {
     let report = skid("-e major-faults");
     let row = &rows(&report)[0];
     assert!(row["samples"] == 0 && row["recommended"] == false, "{row}");
-    for field in ["exact_share", "marked_exact_share", "median_skid", "evenness"] {
+    for field in ["exact_share", "marked_exact_share", "p50_skid", "evenness"] {
         assert_eq!(row.get(field), Some(&Value::Null), "{row}");
     }
     assert!(note_codes(&report).contains(&"too_few_samples"), "{report}");
@@ -124,7 +124,7 @@ fn cycles_are_traced_to_their_instruction() {
     let report = skid("-e cycles");
     let best = rows(&report).iter().find(|row| row["recommended"] == true);
     let best = best.unwrap_or_else(|| panic!("{report}"));
-    assert!(best["exact_share"].is_f64() && best["median_skid"].is_u64(), "{report}");
+    assert!(best["exact_share"].is_f64() && best["p50_skid"].is_u64(), "{report}");
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn an_emulator_interrupts_where_a_block_starts() {
     let report = (0..4).map(|_| skid("-e cycles")).find(has_enough).expect("enough samples");
     let row = &rows(&report)[0];
     // The loop starts 16 instructions after its load.
-    assert!(row["method"] == "stall" && row["median_skid"] == 16, "{report}");
+    assert!(row["method"] == "stall" && row["p50_skid"] == 16, "{report}");
 }
 
 #[test]
@@ -144,7 +144,7 @@ fn an_exact_counter_interrupts_after_the_instruction_that_ends_its_period() {
     needs!(ExactPmu);
     let report = skid("-e cycles");
     let row = &rows(&report)[0];
-    assert!(row["method"] == "countdown" && row["median_skid"] == 1, "{report}");
+    assert!(row["method"] == "countdown" && row["p50_skid"] == 1, "{report}");
 }
 
 const PMUS: &str = "/sys/bus/event_source/devices";

@@ -140,7 +140,7 @@ fn each_thread_has_a_row_with_its_own_count() {
     tasks.into_iter().for_each(|it| assert_eq!(it.finish().status, 0));
     let report = counting.finish().report();
     let found = rows(&report).iter().map(|row| {
-        (number(row, "thread"), (row["comm"].as_str().unwrap(), number(&row["events"], CALLS)))
+        (number(row, "tid"), (row["comm"].as_str().unwrap(), number(&row["events"], CALLS)))
     });
     assert_eq!(
         found.collect::<BTreeMap<_, _>>(),

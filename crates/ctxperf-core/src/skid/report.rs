@@ -33,7 +33,7 @@ pub(super) fn report(findings: &Findings) -> Report {
     table.column(Column::for_programs("lost", Unit::Count), |row| row.haul.lost);
     table.column(Column::new("exact_share", "EXACT", Unit::Share), Row::exact_share);
     table.column(Column::new("marked_exact_share", "MARKED EXACT", Unit::Share), Row::marked_share);
-    table.column(Column::new("median_skid", "MEDIAN", Unit::Count), percentile(50));
+    table.column(Column::new("p50_skid", "MEDIAN", Unit::Count), percentile(50));
     table.column(Column::new("p99_skid", "P99", Unit::Count), percentile(99));
     table.column(Column::new("evenness", "EVENNESS", Unit::Share), |row| row.evenness);
     table.column(Column::for_programs("histogram", Unit::Count), |row| {

@@ -22,7 +22,7 @@ use crate::record::eventually;
 const CALLS: [(&str, &[&str]); 4] = [
     ("list --json -k software,softirq,tracepoint sched", &["kind", "name"]),
     ("doctor --json", &["capability", "status"]),
-    ("skid --json -e page-faults", &["event", "median_skid", "p99_skid"]),
+    ("skid --json -e page-faults", &["event", "p50_skid", "p99_skid"]),
     ("report --json --by pid -i input.data", &["pid", "samples"]),
 ];
 

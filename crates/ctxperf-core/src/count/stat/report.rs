@@ -131,7 +131,7 @@ impl Request {
         }
         if self.split.by_thread {
             let name = runs.iter().find_map(|run| run.names.get(&key.thread?)).cloned();
-            row.extend([(label("thread"), key.thread.into()), (label("comm"), name.into())]);
+            row.extend([(label("tid"), key.thread.into()), (label("comm"), name.into())]);
         }
         row.extend(key.pmu.as_ref().map(|pmu| (label("pmu"), pmu.whole.as_str().into())));
         row
