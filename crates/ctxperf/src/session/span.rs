@@ -124,12 +124,13 @@ impl Span<'_> {
         loop {
             let exits = self.running.iter().flat_map(RunningCommand::descriptors);
             let fds = exits.chain(self.tasks.descriptors()).chain([signals.as_fd()]);
-            watch::wait(fds, self.schedule.time_to_next(self.elapsed()))?;
+            let is_woken = watch::wait(fds, self.schedule.time_to_next(self.elapsed()))?;
 
-            if let Some(request) = signals.take() {
+            if is_woken && let Some(request) = signals.take() {
                 return Ok(Step::End(End::Interrupted(request)));
             }
             if let Some(command) = &mut self.running
+                && (is_woken || command.descriptors().next().is_none())
                 && command.has_exited()?
             {
                 return Ok(Step::End(End::CommandExited));

@@ -89,11 +89,12 @@ pub fn pidfd(pid: u32) -> Option<OwnedFd> {
     pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()
 }
 
-/// Sleeps until one of `fds` is readable, for `timeout` at most.
-pub fn wait<'a>(fds: impl Iterator<Item = BorrowedFd<'a>>, timeout: Duration) -> Result<()> {
+/// Sleeps until one of `fds` is readable, for `timeout` at most. Returns whether one may be.
+pub fn wait<'a>(fds: impl Iterator<Item = BorrowedFd<'a>>, timeout: Duration) -> Result<bool> {
     let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
     match poll(&mut fds, Some(&timeout.try_into()?)) {
-        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Ok(ready) => Ok(ready > 0),
+        Err(Errno::INTR) => Ok(true),
         Err(error) => Err(error).context("cannot wait for the run to end"),
     }
 }
