@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::reports::Recording;
 use super::rig::Rig;
 use super::targets::Tool;
-use super::{floors, intervals, planning, serve, storm, top};
+use super::{floors, intervals, planning, serve, storm, tenfold, top};
 
 const DATAGRAMS: &str = "udp 50000 --time";
 const SWITCHES: &str = "switch 60000";
@@ -23,6 +23,8 @@ pub enum Measure {
     Memory,
     MemoryGrowth,
     PerRow,
+    TenfoldCpu,
+    TenfoldMemory,
     TopCpu,
     StormLoss,
     StalledStormLoss,
@@ -49,6 +51,8 @@ impl Measure {
             Self::Memory => "Resident memory under load, in MiB",
             Self::MemoryGrowth => "Resident memory after more load and reports, in % of its start",
             Self::PerRow => "Time per open planned or event listed on a generated host, in us",
+            Self::TenfoldCpu => "CPU time of a run at two sizes, in ms",
+            Self::TenfoldMemory => "Peak memory of a run at two sizes, in MiB",
             Self::TopCpu => "CPU time of an update on a terminal, on an idle machine, in ms",
             Self::StormLoss => "Samples lost in the storm, in %",
             Self::StalledStormLoss => {
@@ -117,6 +121,8 @@ impl Measure {
             Self::SlowServeCpu => serve::cpu_ms(rig, tool, 15),
             Self::ServeMemory => serve::peak_mib(rig, tool),
             Self::PerRow => planning::cost_per_row(rig, tool),
+            Self::TenfoldCpu => Ok(tenfold::cost(rig, tool)?.cpu_ms),
+            Self::TenfoldMemory => Ok(tenfold::cost(rig, tool)?.peak_mib),
             Self::TopCpu => top::cpu_ms(rig, tool),
             Self::StormLoss => storm::loss(rig, tool),
             Self::StalledStormLoss => storm::loss_when_stalled(rig, tool),

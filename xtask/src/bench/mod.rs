@@ -11,6 +11,7 @@ mod sample;
 mod serve;
 mod storm;
 mod targets;
+mod tenfold;
 mod top;
 
 use std::collections::{BTreeMap, BTreeSet};

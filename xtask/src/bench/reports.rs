@@ -145,7 +145,7 @@ impl Recording {
     }
 }
 
-fn anonymous_kib(child: &Child) -> Option<u64> {
+pub fn anonymous_kib(child: &Child) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
     let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"))?;
     kib.trim().parse().ok()
