@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::rig::Rig;
 use super::targets::{Lifetime, Tool};
 
-/// Both hosts have as many sockets and events, so work per pair of PMUs or of CPUs shows as 4x.
+/// Both hosts have as many sockets and events, so work per pair of PMUs or of CPUs shows as 10x.
 const SOCKETS: usize = 4;
 const EVENTS_PER_PMU: usize = 8;
 const INSTANCES: usize = 5;
@@ -19,9 +19,9 @@ const INSTANCES: usize = 5;
 pub const LINEAR: f64 = 1.1;
 
 pub const PLAN_LARGE: Tool = tool("--dry-run, 1,024 CPUs and 500 PMUs", &["large", "stat"]);
-pub const PLAN_SMALL: Tool = tool("--dry-run, 256 CPUs and 125 PMUs", &["small", "stat"]);
+pub const PLAN_SMALL: Tool = tool("--dry-run, 100 CPUs and 50 PMUs", &["small", "stat"]);
 pub const LIST_LARGE: Tool = tool("list, 1,024 CPUs and 500 PMUs", &["large", "list"]);
-pub const LIST_SMALL: Tool = tool("list, 256 CPUs and 125 PMUs", &["small", "list"]);
+pub const LIST_SMALL: Tool = tool("list, 100 CPUs and 50 PMUs", &["small", "list"]);
 
 const fn tool(name: &'static str, host_and_command: &'static [&'static str]) -> Tool {
     let lifetime = Lifetime::TrailingCommand;
@@ -31,7 +31,7 @@ const fn tool(name: &'static str, host_and_command: &'static [&'static str]) -> 
 /// Plans or lists every event of the tool's host, and returns the microseconds per row.
 pub fn cost_per_row(rig: &Rig, tool: Tool) -> Result<f64> {
     let [size, command] = *tool.arguments else { bail!("{} names no host", tool.name) };
-    let (cpus, pmus) = if size == "large" { (1024, 500) } else { (256, 125) };
+    let (cpus, pmus) = if size == "large" { (1024, 500) } else { (100, 50) };
     let (root, kinds) = (rig.path(size), pmus / INSTANCES);
     if !root.exists() {
         generate(&root, cpus, kinds).context("cannot generate a host")?;
