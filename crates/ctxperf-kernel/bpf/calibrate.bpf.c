@@ -10,7 +10,7 @@ static __always_inline struct cpu *spare_cpu(void)
 	return (u32)bpf_get_current_pid_tgid() == observer.thread ? cpu_at(cpu_count) : NULL;
 }
 
-SEC("raw_tp/flock_lock_inode")
+SEC("raw_tp/itimer_state")
 int calibration_entry(u64 *args)
 {
 	struct cpu *cpu = spare_cpu();
@@ -23,7 +23,7 @@ int calibration_entry(u64 *args)
 	return 0;
 }
 
-SEC("raw_tp/flock_lock_inode")
+SEC("raw_tp/itimer_state")
 int calibration_exit(u64 *args)
 {
 	exit_run(spare_cpu(), LEVEL_HARDIRQ, 0, RUN_ENDS);

@@ -19,3 +19,4 @@ pub mod priority;
 pub mod signals;
 pub mod starting_state;
 pub mod tracefs;
+pub mod virtual_timer;

@@ -1,22 +1,22 @@
 //! Measuring the probe itself, on runs with nothing inside.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use ctxperf_kernel::affinity::{Affinity, THIS_THREAD};
 use ctxperf_kernel::bpf::Hook;
 use ctxperf_kernel::bpf::abi::{Level, MAX_COUNTERS, Reading};
-use rustix::fs::{FlockOperation, MemfdFlags, flock, memfd_create};
+use ctxperf_kernel::virtual_timer::StoppedTimer;
 
 use super::{ContextStack, StackError, reading_since};
 use crate::event::Event;
 use crate::model::CpuSet;
 
-/// Unlocking a file of our own fires this tracepoint, and affects nobody.
+/// Stopping a timer of our own fires this tracepoint, and affects nobody. Interrupts are off there,
+/// as in a handler: with them on, some kernels take more instructions to read a counter.
 pub(super) const HOOKS: [Hook; 2] = [
-    Hook { program: "calibration_entry", tracepoint: "flock_lock_inode" },
-    Hook { program: "calibration_exit", tracepoint: "flock_lock_inode" },
+    Hook { program: "calibration_entry", tracepoint: "itimer_state" },
+    Hook { program: "calibration_exit", tracepoint: "itimer_state" },
 ];
 
 /// Few enough that most batches meet no interrupt, so that the median batch has met none.
@@ -63,26 +63,24 @@ struct Batch {
 impl ContextStack {
     /// Measures the probe's cost. Call it before any CPU is started.
     pub fn calibrate(&mut self) -> Result<Calibration, StackError> {
-        let (file, allowed) = match self.prepare_calibration() {
+        let (timer, allowed) = match self.prepare_calibration() {
             Ok(prepared) => prepared,
             Err(cause) => return Ok(Err(cause.to_string())),
         };
-        let cost = self.calibrate_here(rustix::thread::sched_getcpu() as u32, &file);
+        let cost = self.calibrate_here(rustix::thread::sched_getcpu() as u32, &timer);
         match allowed.apply_to(THIS_THREAD) {
             Ok(()) => cost,
             Err(cause) => Ok(Err(cause.to_string())),
         }
     }
 
-    /// Pins this thread. Returns a file to unlock, and the CPUs that the thread had.
-    fn prepare_calibration(&self) -> io::Result<(OwnedFd, Affinity)> {
-        let file = memfd_create("ctxperf", MemfdFlags::CLOEXEC)?;
-        // The kernel traces an unlock only on a file that has been locked before.
-        flock(&file, FlockOperation::LockShared)?;
+    /// Pins this thread. Returns the timer to stop, and the CPUs that the thread had.
+    fn prepare_calibration(&self) -> io::Result<(StoppedTimer, Affinity)> {
+        let timer = StoppedTimer::stop()?;
         let allowed = Affinity::of(THIS_THREAD)?;
         let cpu = self.calibration_cpu(&allowed.cpus().collect());
         Affinity::from_iter([cpu]).apply_to(THIS_THREAD)?;
-        Ok((file, allowed))
+        Ok((timer, allowed))
     }
 
     /// Like the measured CPUs if possible, and never an isolated one if there is a choice.
@@ -96,10 +94,14 @@ impl ContextStack {
         choice.and_then(|cpus| cpus.iter().next()).unwrap_or(here)
     }
 
-    fn calibrate_here(&mut self, cpu: u32, file: &OwnedFd) -> Result<Calibration, StackError> {
+    fn calibrate_here(
+        &mut self,
+        cpu: u32,
+        timer: &StoppedTimer,
+    ) -> Result<Calibration, StackError> {
         let counters = self.open_counters(cpu)?;
         self.probes.memory().reset(self.spare_entry, cpu);
-        let bare: Vec<Batch> = (0..BATCHES).map(|_| self.batch(file)).collect();
+        let bare: Vec<Batch> = (0..BATCHES).map(|_| self.batch(timer)).collect();
 
         let attached = match self.probes.attach(&HOOKS) {
             Ok(attached) => attached,
@@ -114,7 +116,7 @@ impl ContextStack {
                 .any(|turns| turns < BATCHES / 4)
         };
         while batches.len() < BATCHES || (lacks_turns(&batches) && started.elapsed() < PATIENCE) {
-            batches.push(self.batch(file));
+            batches.push(self.batch(timer));
         }
         drop(attached);
         match self.cpus.get_mut().get_mut(&cpu) {
@@ -141,12 +143,12 @@ impl ContextStack {
         }))
     }
 
-    fn batch(&self, file: &OwnedFd) -> Batch {
+    fn batch(&self, timer: &StoppedTimer) -> Batch {
         let before = self.spare_total();
         let started = Instant::now();
         for _ in 0..RUNS_PER_BATCH {
             // If this fails no hook fires, and the caller finds that no time was measured.
-            let _ = flock(file, FlockOperation::Unlock);
+            let _ = timer.stop_again();
         }
         let wall_ns = started.elapsed().as_nanos() as f64;
         Batch { wall_ns, inside: reading_since(&self.spare_total(), &before) }
