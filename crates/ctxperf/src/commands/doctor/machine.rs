@@ -21,11 +21,11 @@ pub fn bpf_jit(host: &Host) -> Finding {
     match host.parse("proc/sys/net/core/bpf_jit_enable", str::parse::<u32>) {
         Ok(0) => Finding::limited(SLOW, "set net.core.bpf_jit_enable to 1"),
         Ok(_) => Finding::works("BPF is compiled to machine code"),
-        Err(_) if !host.is_live() => Finding::not_saved(),
         // Only the first network namespace has either file.
         Err(_) if host.has("proc/sys/net/core/netdev_max_backlog") => {
             Finding::limited(SLOW, "boot a kernel built with CONFIG_BPF_JIT")
         }
+        Err(_) if !host.is_live() => Finding::not_saved(),
         Err(_) => Finding::unknown("this network namespace does not tell"),
     }
 }
