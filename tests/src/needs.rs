@@ -35,6 +35,10 @@ pub enum Need {
     MsrTsc,
     /// Hardware breakpoints.
     Breakpoints,
+    /// Such that fire when they leave out the kernel, as QEMU's for POWER do not.
+    UserBreakpoints,
+    /// A kernel that follows user stacks, as that of s390x does only from 6.7.
+    UserCallers,
     /// A mounted cgroup hierarchy that perf events follow.
     Cgroups,
     /// `perf_event_paranoid` is 2, so that a user may count only their own user mode.
@@ -184,7 +188,17 @@ impl Need {
                 exists("/sys/bus/event_source/devices/msr/events/tsc"),
                 "the machine has no msr/tsc/",
             ),
-            Self::Breakpoints => (
+            Self::UserBreakpoints
+                if cfg!(target_arch = "powerpc64") && Self::Lab.why_unmet().is_none() =>
+            {
+                (false, "the emulator's breakpoints do not fire for user mode alone")
+            }
+            Self::UserCallers => (
+                !cfg!(target_arch = "s390x")
+                    || !read("/proc/kallsyms").contains(" W perf_callchain_user\n"),
+                "the kernel does not follow user stacks",
+            ),
+            Self::Breakpoints | Self::UserBreakpoints => (
                 exists("/sys/bus/event_source/devices/breakpoint"),
                 "the machine has no hardware breakpoints",
             ),

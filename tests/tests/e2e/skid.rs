@@ -52,11 +52,7 @@ fn a_page_fault_is_exact_and_a_timer_has_only_a_spread() {
 
 #[test]
 fn a_breakpoint_needs_no_address_and_on_x86_traps_after_the_store() {
-    needs!(Breakpoints);
-    if cfg!(target_arch = "powerpc64") {
-        // Under QEMU, one that leaves out the kernel never fires.
-        needs!(NotEmulated);
-    }
+    needs!(UserBreakpoints);
     let report = skid("-e breakpoint,mem:0x1000:w");
     let [row] = rows(&report) else { panic!("{report}") };
     assert_eq!(row["event"], "breakpoint", "{row}");

@@ -56,7 +56,7 @@ const X86_64: Machine = Machine {
     console: "ttyS0",
     modules: EDU_DRIVER,
     unloadable_modules: &[],
-    provides: &["Edu", "Hotplug", "TwoSockets", "MsrTsc", "Breakpoints"],
+    provides: &["Edu", "Hotplug", "TwoSockets", "MsrTsc", "Breakpoints", "UserBreakpoints"],
     kernels: &[
         kernel(NEWEST_KERNEL, NEWEST_SUITE, "amd64", &["Bpf", "NotRealtime", "IpiSenders"]),
         kernel("6.12", "trixie", "amd64", &["Bpf", "NotRealtime", "IpiSenders"]),
@@ -190,7 +190,7 @@ const S390X: Machine = Machine {
     unloadable_modules: &["kvm"],
     provides: &[],
     kernels: &[
-        kernel(NEWEST_KERNEL, NEWEST_SUITE, "s390x", WITH_BTF),
+        kernel(NEWEST_KERNEL, NEWEST_SUITE, "s390x", &["Bpf", "NotRealtime", "UserCallers"]),
         kernel("6.1", "bookworm", "s390x", WITHOUT_BTF),
     ],
     boots: &[PLAIN],

@@ -1,6 +1,7 @@
 //! The two signals that ctxperf cannot catch.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use ctxperf_tests::{Signal, ctxperf, measure_alone, needs};
 use libbpf_rs::{MapHandle, Program};
@@ -74,7 +75,9 @@ fn stops_throughout_the_start_give_a_report_or_are_named() {
     needs!(Bpf, TwoCpus);
     let _alone = measure_alone();
     let mut running = ctxperf("irq --json --by cause -d 1ms").start();
-    while !running.has_ended() {
+    // Where the CPUs take turns, the stops can leave it no time at all.
+    let respite = Instant::now() + Duration::from_secs(20);
+    while !running.has_ended() && Instant::now() < respite {
         running.signal(Signal::STOP);
         running.signal(Signal::CONT);
     }

@@ -1,8 +1,8 @@
 //! Users other than root get results, or a cure that works.
 
 use ctxperf_tests::{
-    Outcome, Running, Sysctl, ctxperf, ctxperf_path, measure_alone, needs, number, rows, workload,
-    workload_path,
+    Need, Outcome, Running, Sysctl, ctxperf, ctxperf_path, measure_alone, needs, number, rows,
+    workload, workload_path,
 };
 
 const PARANOID: &str = "kernel.perf_event_paranoid";
@@ -47,7 +47,9 @@ fn at_each_level_a_user_gets_results_or_the_level_that_gives_them() {
         }
         let _level = Sysctl::set(PARANOID, level);
         let irq = ctxperf("irq -d 1").unprivileged().run();
-        assert!(irq.refusal(1).contains("CAP_BPF and CAP_PERFMON"), "{irq}");
+        let has_btf = Need::NoBtf.why_unmet().is_some();
+        let cure = if has_btf { "CAP_BPF and CAP_PERFMON" } else { "CONFIG_DEBUG_INFO_BTF" };
+        assert!(irq.refusal(1).contains(cure), "{irq}");
     }
 }
 

@@ -44,7 +44,7 @@ fn the_plan_and_its_auxiliary_leader_reach_the_kernel_and_the_file() {
 
 #[test]
 fn a_samples_data_address_is_that_of_the_access() {
-    needs!(Breakpoints);
+    needs!(UserBreakpoints);
     let studio = Studio::new();
     let mut stores = Running::spawn(&mut ctxperf_tests::workload("stores 100 --wait"));
     let address = stores.next_line();

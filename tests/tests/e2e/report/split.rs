@@ -53,6 +53,7 @@ const WHOLE: &[&str] =
 
 #[test]
 fn faults_split_exactly_by_frame_pointers() {
+    needs!(UserCallers);
     assert_exact(&by_us(&format!("{EACH_FAULT} -g"), "split 25"), &[]);
 }
 

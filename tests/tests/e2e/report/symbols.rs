@@ -206,15 +206,15 @@ fn a_containers_binary_and_map_are_found_while_it_runs() {
 fn the_kernel_is_named_by_its_own_list_or_one_from_another_boot() {
     needs!(Tracefs);
     let bench = Bench::new();
-    let recorder = bench.recorder("-e sched:sched_process_exit -c 1 -g");
-    recorder.workload("exit 0").run().exited(0);
+    let recorder = bench.recorder("-e sched:sched_process_fork -c 1 -g");
+    recorder.workload("syscalls 0 --children 1").run().exited(0);
     let stacks = bench.stacks();
-    assert_eq!(samples_through(&stacks, &["exit_group", ";do_exit"]), 1, "{stacks:#?}");
+    assert_eq!(samples_through(&stacks, &["sys_clone", ";kernel_clone"]), 1, "{stacks:#?}");
 
     let moved = |line: &str| {
         let (address, rest) = line.split_once(' ').unwrap();
         let address = u64::from_str_radix(address, 16).unwrap().wrapping_add(0x20_0000);
-        format!("{address:x} {}\n", if rest == "T do_exit" { "T renamed" } else { rest })
+        format!("{address:x} {}\n", if rest == "T kernel_clone" { "T renamed" } else { rest })
     };
     let list = fs::read_to_string("/proc/kallsyms").unwrap();
     fs::write(bench.path("list"), list.lines().map(moved).collect::<String>()).unwrap();

@@ -32,7 +32,8 @@ fn each_vendors_exits_are_named_by_the_running_kernels_table() {
 #[cfg(target_arch = "s390x")]
 fn intercepts_are_named_by_the_table_in_the_kernels_module() {
     needs!(Lab, Shell);
-    let find = "{ xzcat /lab/kvm.ko || cat /lab/kvm.ko; } | strings | grep -F 'REC->icptcode'";
+    // Only some kernels' modules are compressed.
+    let find = "{ xzcat /lab/kvm.ko; cat /lab/kvm.ko; } | strings | grep -F 'REC->icptcode'";
     let table = std::process::Command::new("sh").args(["-c", find]).output().unwrap().stdout;
     let format =
         format!("field:u8 icptcode; offset:32; size:1;\n{}", String::from_utf8_lossy(&table));
