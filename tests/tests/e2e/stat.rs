@@ -142,6 +142,19 @@ fn intervals_add_up_to_the_whole() {
 }
 
 #[test]
+fn a_task_that_ends_during_a_reading_counts_once() {
+    needs!(Tracefs);
+    let _alone = measure_alone();
+    let call = ctxperf("stat --json -I 1 -e").arg(CALLS);
+    let reports = call.workload("syscalls 500 --children 59").run().exited(0).reports();
+    let is_noted = reports.iter().any(|it| note_codes(it).contains(&"count_went_back"));
+    // Only an old kernel has the fault, and there a task can be held up past the second reading.
+    if !(is_noted && ctxperf_tests::is_linux_5()) {
+        assert_eq!(reports.iter().map(|report| count(report, CALLS)).sum::<u64>(), 30_000);
+    }
+}
+
+#[test]
 fn repeats_give_a_mean_and_a_spread() {
     needs!(Tracefs);
     let _alone = measure_alone();

@@ -57,6 +57,8 @@ const ON_X86_64: Tests = &[
     "serve::privileges::what_it_keeps",
 ];
 
+const ON_THE_OLDEST: Tests = &["serve::privileges::what_it_keeps", "stat::a_task_that_ends"];
+
 const ON_AARCH64: Tests = &[
     "lab::record::",
     "irq::causes::an_ipi",
@@ -72,7 +74,7 @@ const ON_AARCH64: Tests = &[
 /// Machine, kernel, and the tests that its default boot runs beside the basics in CI.
 const DEFAULT_PLAN: &[(&str, &str, &[Tests])] = &[
     ("x86_64", NEWEST_KERNEL, &[ON_X86_64]),
-    ("x86_64", "5.10", &[MODES, SAMPLING, &["serve::privileges::what_it_keeps"]]),
+    ("x86_64", "5.10", &[MODES, SAMPLING, ON_THE_OLDEST]),
     ("x86_64", "rt", &[MODES, &["irq::counts::intervals"]]),
     ("aarch64", NEWEST_KERNEL, &[MODES, SAMPLING, ON_AARCH64]),
     ("aarch64", "5.10", &[&["irq::counts::with_every_mode_on", "vm::vpmu::counters_of_a_vm"]]),

@@ -73,3 +73,15 @@ pub(super) fn read_all(counters: &[Counter]) -> Result<Vec<Readout>, StatError> 
     to_stop().try_for_each(PerfEvent::enable).map_err(StatError::Read)?;
     readings
 }
+
+/// Replaces each reading that is above its `later` one, and so held something twice.
+pub(super) fn correct_by(readouts: &mut [Readout], later: Vec<Readout>) {
+    for (readout, later) in readouts.iter_mut().zip(later) {
+        let fell = |(first, second): (Reading, Reading)| {
+            second.value < first.value || second.enabled_ns < first.enabled_ns
+        };
+        if readout.1.zip(later.1).is_some_and(fell) {
+            *readout = later;
+        }
+    }
+}

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use ctxperf_kernel::descriptors;
 use ctxperf_kernel::perf_event::{Reading, Scope};
 
-use super::counter::{Counter, read_all};
+use super::counter::{Counter, correct_by, read_all};
 use super::shared::SharedCounters;
 use super::{Snapshot, StatError};
 use crate::count::hotplug::{self, Spell};
@@ -16,6 +17,12 @@ use crate::count::{Cgroup, Cpus, Target};
 use crate::event::{Coverage, Encoding, EventError, EventList, Start};
 use crate::host::{Host, Topology};
 use crate::model::{CpuSet, Note};
+
+/// Older kernels add an ending task's count to its parent's before they take the task off the
+/// parent's list, and a reading in between has it twice.
+const ENDS_TASKS_AT_ONCE: [u32; 2] = [5, 13];
+/// How long such a task is given to get on.
+const TIME_TO_END: Duration = Duration::from_millis(1);
 
 /// A place where events are opened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,6 +66,7 @@ pub(super) struct Counters {
     /// The latest spell of each online CPU of the machine. A CPU's own counters die with that.
     seen: BTreeMap<u32, Spell>,
     hotplugs: BTreeMap<u32, u64>,
+    reads_twice: bool,
     pub missed_threads: Option<Note>,
 }
 
@@ -79,6 +87,7 @@ impl Counters {
             reserve(events, cpus.iter().flat_map(|cpu| counters.sites_on(cpu)))?;
             cpus.iter().try_for_each(|cpu| counters.open_cpu(cpu, events))?;
         } else {
+            counters.reads_twice = host.kernel_version().is_some_and(|it| it < ENDS_TASKS_AT_ONCE);
             counters.missed_threads =
                 target.attach(host, |threads| counters.attach(threads, events, target.start()))?;
         }
@@ -208,6 +217,12 @@ impl Counters {
         let mut readings = BTreeMap::new();
         for (&site, counters) in &self.by_site {
             readings.insert(site, read_all(counters)?);
+        }
+        if self.reads_twice {
+            thread::sleep(TIME_TO_END);
+            for (readouts, counters) in readings.values_mut().zip(self.by_site.values()) {
+                correct_by(readouts, read_all(counters)?);
+            }
         }
         self.shared.read_into(events, &mut readings)?;
         Ok(Snapshot {

@@ -29,10 +29,11 @@ pub struct Tally {
 enum Gap {
     NeverScheduled,
     Evicted,
+    WentBack,
 }
 
 /// One event's counters in one row, with what each added.
-type Parts = Vec<(Site, Option<Reading>)>;
+type Parts = Vec<(Site, Result<Reading, Gap>)>;
 
 impl Tally {
     pub(super) fn between(
@@ -49,10 +50,16 @@ impl Tally {
                 let key = request.split.key(site, &events[event].encodings[encoding].pmu, topology);
                 let row = parts.entry(key).or_insert_with(|| vec![Vec::new(); events.len()]);
                 let then = before.get(position).map_or(Some(Reading::default()), |it| it.1);
-                let added = now.zip(then).map(|(now, then)| match events[event].is_level {
-                    true => level(now, then),
-                    false => now.since(then),
-                });
+                let added = match now.zip(then) {
+                    None => Err(Gap::Evicted),
+                    Some((now, then)) if events[event].is_level => Ok(level(now, then)),
+                    Some((now, then))
+                        if now.value < then.value && matches!(site, Site::Thread(_)) =>
+                    {
+                        Err(Gap::WentBack)
+                    }
+                    Some((now, then)) => Ok(now.since(then)),
+                };
                 row[event].push((site, added));
             }
         }
@@ -98,8 +105,7 @@ fn amount(event: &Event, parts: &Parts) -> Result<Option<Amount>, Gap> {
     // to get a counter must not void the sum.
     let mut tasks: Option<Reading> = None;
     for counters in parts.chunk_by(|one, other| one.0 == other.0) {
-        let readings: Option<Vec<Reading>> = counters.iter().map(|counter| counter.1).collect();
-        let readings = readings.ok_or(Gap::Evicted)?;
+        let readings: Vec<Reading> = counters.iter().map(|it| it.1).collect::<Result<_, _>>()?;
         match counters[0].0 {
             // A CPU that was offline throughout has nothing to add.
             Site::Cpu(_) | Site::Shared(_) => {
@@ -145,11 +151,18 @@ fn of_task(event: &Event, site: Site, readings: &[Reading]) -> Reading {
 
 impl Gap {
     fn note(self, event: &str) -> Note {
-        let (code, what) = match self {
-            Self::NeverScheduled => ("not_scheduled", "never got a hardware counter"),
-            Self::Evicted => ("no_free_counter", "is pinned, and found no free hardware counter"),
+        let fewer = "count fewer events, make groups smaller, or free the NMI watchdog's counter";
+        let (code, what, cure) = match self {
+            Self::NeverScheduled => ("not_scheduled", "never got a hardware counter", fewer),
+            Self::Evicted => {
+                ("no_free_counter", "is pinned, and found no free hardware counter", fewer)
+            }
+            Self::WentBack => (
+                "count_went_back",
+                "went back, so the report before this one was too high",
+                "before Linux 5.13 a task can count twice while it ends, so count without -I",
+            ),
         };
-        let cure = "count fewer events, make groups smaller, or free the NMI watchdog's counter";
         Note::new(code, format!("{event} {what}; {cure}"))
     }
 }

@@ -88,6 +88,16 @@ fn a_counter_that_never_ran_is_null_but_a_sleeping_task_is_zero() {
 }
 
 #[test]
+fn a_tasks_count_that_goes_back_is_null() {
+    let request = request(CORE, "cycles", Target::Command(7));
+    let [earlier, later] = second(&[(THREAD, 0, [200, 8, 8])], &[(THREAD, 0, [100, 9, 9])]);
+    let report =
+        json(&request.report(&Tally::between(&request, &Topology::default(), &earlier, &later)));
+    assert_eq!(report["rows"][0]["events"], json!({"cycles": null}));
+    assert_eq!(report["notes"][0]["code"], "count_went_back");
+}
+
+#[test]
 fn an_evicted_pinned_counter_is_null() {
     let request = request(CORE, "cycles:D", Target::Command(7));
     let [earlier, mut later] = second(&[], &[]);
