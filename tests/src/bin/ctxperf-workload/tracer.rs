@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, Gid, Uid};
 
 const NOBODY: u32 = 65534;
@@ -21,6 +22,10 @@ impl Tracer {
     pub fn run(self) -> Result<()> {
         let (user, group) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
         let kept = CapabilitySet::BPF | CapabilitySet::PERFMON;
+        if ctxperf_tests::is_linux_5() {
+            // Before 5.11 BPF maps count as locked memory, and ctxperf asks for this.
+            setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None })?;
+        }
         thread::set_keep_capabilities(true)?;
         thread::set_thread_groups(&[])?;
         thread::set_thread_res_gid(group, group, group)?;

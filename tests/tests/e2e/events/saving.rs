@@ -40,7 +40,10 @@ fn this_machine_saved_gives_the_same_answers() {
     let live = |arguments: &str| ctxperf(arguments).arg("--json").run().report();
 
     let list = "list --kind software,breakpoint,pmu,tracepoint,vector,softirq";
-    assert_eq!(rows(&on(&file, list)), rows(&live(list)));
+    let mut saved = rows(&on(&file, list)).to_vec();
+    // Only an open tells that an old kernel lacks this one.
+    saved.retain(|row| !(ctxperf_tests::is_linux_5() && row["name"] == "cgroup-switches"));
+    assert_eq!(saved, rows(&live(list)));
     let irqs = |list: Value| Vec::from_iter(rows(&list).iter().map(|row| row["irq"].clone()));
     assert_eq!(irqs(on(&file, "list -k hardirq")), irqs(live("list -k hardirq")));
 

@@ -98,7 +98,9 @@ fn each_event_has_its_own_period() {
     let (summary, _) =
         studio.results(&studio.record(&flags).workload("syscalls 1000 --cpu 0").run());
     let samples: Vec<_> = rows(&summary).iter().map(|row| number(row, "samples")).collect();
-    assert_eq!(samples, [100, 250]);
+    // Old kernels sample a tracepoint's first hit twice, on top of what its period gives.
+    let is_doubled = ctxperf_tests::is_linux_5() && samples == [102, 252];
+    assert!(samples == [100, 250] || is_doubled, "{summary}");
 }
 
 #[test]
