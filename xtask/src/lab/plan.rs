@@ -57,7 +57,11 @@ const ON_X86_64: Tests = &[
     "serve::privileges::what_it_keeps",
 ];
 
-const ON_THE_OLDEST: Tests = &["serve::privileges::what_it_keeps", "stat::a_task_that_ends"];
+const ON_THE_OLDEST: Tests = &[
+    "serve::privileges::what_it_keeps",
+    "stat::a_task_that_ends",
+    "record::targets::each_event_has_its_own_period",
+];
 
 const ON_AARCH64: Tests = &[
     "lab::record::",

@@ -176,6 +176,14 @@ impl Summary<'_> {
             );
             note("unsampled", &what);
         }
+        if let surplus @ 1.. = row.streams.iter().map(|(stream, it)| it.surplus(stream)).sum() {
+            let what = format!(
+                "has at least {} samples more than its period gives, as older kernels sample a \
+                 tracepoint's first hit in each task twice; use -c 1, or a newer kernel",
+                number(surplus)
+            );
+            note("oversampled", &what);
+        }
         if row.streams.iter().any(|(stream, _)| stream.facility.keeps_own_buffer()) {
             let what = "is buffered by hardware that drops samples without telling, so its loss is \
                         unknown; idle time also lowers the share of expected samples";

@@ -183,6 +183,16 @@ fn missing_events(stream: &Stream, tally: Tally, readout: Readout) -> Option<u64
 }
 
 impl Account {
+    /// The samples beyond what its count and period give, at least. Older kernels start a
+    /// tracepoint's period only at its first hit, and sample that hit twice.
+    pub(super) fn surplus(&self, stream: &Stream) -> u64 {
+        let Some(Rate::Period(period @ 2..)) = stream.records().rate else { return 0 };
+        if stream.facility != Facility::Inline || self.readout.has_failed {
+            return 0;
+        }
+        (self.tally.kept + self.tally.filtered).saturating_sub(self.readout.reading.value / period)
+    }
+
     /// All that it lost.
     pub(super) fn loss(&self, stream: &Stream) -> Loss {
         self.overflow.with_hardware(self.tally, [stream])

@@ -101,6 +101,7 @@ fn each_event_has_its_own_period() {
     // Old kernels sample a tracepoint's first hit twice, on top of what its period gives.
     let is_doubled = ctxperf_tests::is_linux_5() && samples == [102, 252];
     assert!(samples == [100, 250] || is_doubled, "{summary}");
+    assert_eq!(note_codes(&summary).contains(&"oversampled"), is_doubled, "{summary}");
 }
 
 #[test]
