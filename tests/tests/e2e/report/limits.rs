@@ -1,5 +1,7 @@
 //! Recordings at and past each limit, under a cap on memory and CPU time.
 
+use std::fs::File;
+
 use ctxperf_tests::{Outcome, Synthetic, needs, note_codes};
 
 use super::{capped, lines, report};
@@ -69,6 +71,18 @@ fn a_recording_has_few_kernels() {
     read(&it, "").exited(0);
     add_kernel(&mut it, 17);
     assert!(read(&it, "").refusal(1).contains("past the limit of 16 kernels"));
+}
+
+#[test]
+fn a_directory_has_only_so_many_files() {
+    needs!(NotEmulated);
+    let directory = tempfile::tempdir().unwrap();
+    Synthetic::new().sample(TASK, &[8]).write(directory.path().join("data"));
+    let add = |number| _ = File::create(directory.path().join(format!("data.{number}"))).unwrap();
+    (0..16_384).for_each(add);
+    assert_eq!(capped(report(&directory, "--json")).report()["samples"], 1);
+    add(16_384);
+    assert!(capped(report(&directory, "")).refusal(1).contains("past the limit of 16384 files"));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::path::Path;
 use ctxperf_tests::{Call, Synthetic, needs, note_codes};
 use serde_json::Value;
 
-use super::made_up_elf::{CODE, program, with_inlines};
+use super::made_up_elf::{CODE, program, with_inlines, with_padded_inline};
 use super::subject::Bench;
 use super::{capped, lines};
 
@@ -128,6 +128,19 @@ fn a_file_is_read_once_however_many_paths_lead_to_it() {
 }
 
 #[test]
+fn only_so_many_files_are_read() {
+    needs!(NotEmulated);
+    let bench = bench();
+    let paths = Vec::from_iter((0..=32_768).map(|number| format!("/{number}")));
+    for path in &paths {
+        fs::write(bench.path(&format!("tree{path}")), program(1, b"function\0", &[])).unwrap();
+    }
+    let report = sampled_in(&bench, &paths, "--by symbol");
+    assert_eq!(lines(&report, "symbol samples"), ["function 32768", "[unknown] 1"]);
+    assert_eq!(note_codes(&report), ["trusted_path", "past_limit", "unresolved"], "{report}");
+}
+
+#[test]
 fn a_symbol_without_an_end_is_cut_off() {
     needs!(NotEmulated);
     let bench = bench();
@@ -144,5 +157,15 @@ fn functions_are_inlined_only_so_deeply() {
         let report = sampled_in(&bench, &["/program"], "--by symbol --inline");
         assert_eq!(lines(&report, "symbol"), [expected]);
         assert_eq!(note_codes(&report).contains(&"past_limit"), depth > 256, "{report}");
+    }
+}
+
+#[test]
+fn a_compressed_section_cannot_grow_without_end() {
+    let bench = bench();
+    for (pieces, zeros, expected) in [(1, 10_000, "inlined"), (1024, 1 << 20, "function")] {
+        fs::write(bench.path("tree/program"), with_padded_inline(pieces, zeros)).unwrap();
+        let report = sampled_in(&bench, &["/program"], "--by symbol --inline");
+        assert_eq!(lines(&report, "symbol"), [expected]);
     }
 }
