@@ -35,8 +35,8 @@ pub(crate) struct BuildIds {
 
 #[derive(Debug, Default)]
 struct Found {
-    /// The first id under each path.
-    ids: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// The id of the first file under each path, if that has one.
+    ids: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
     /// The paths that led to several builds, or no longer lead to the one that ran.
     doubtful: BTreeSet<Vec<u8>>,
 }
@@ -85,7 +85,8 @@ impl BuildIds {
             );
             notes.push(Note::new("several_builds", message));
         }
-        ids.into_iter().map(|(path, id)| BuildId { path, id, is_kernel: false }).collect()
+        let entry = |(path, id): (_, Option<_>)| Some(BuildId { path, id: id?, is_kernel: false });
+        ids.into_iter().filter_map(entry).collect()
     }
 }
 
@@ -106,20 +107,66 @@ fn read_each(
             continue;
         };
         let version = (metadata.dev(), metadata.ino(), metadata.modified().ok(), file.path.clone());
-        let Some(id) = done.insert(version).then(|| build_id_at(&place)).flatten() else {
+        if !done.insert(version) {
             continue;
-        };
+        }
+        let id = build_id_at(&place);
+        let is_unchanged = place.metadata().is_ok_and(|now| file.is(&now, clock));
         let mut found = locked(found);
+        if !is_unchanged {
+            found.doubtful.insert(file.path);
+            continue;
+        }
         if let Some(earlier) = found.ids.get(&file.path) {
             let differs = *earlier != id;
             found.doubtful.extend(differs.then_some(file.path));
             continue;
         }
         found.ids.insert(file.path.clone(), id.clone());
-        if let Some(queue) = stream {
+        if let Some((id, queue)) = id.zip(stream) {
             let mut record = Vec::new();
             BuildId { path: file.path, id, is_kernel: false }.append_to(&mut record);
             queue.push(Item::Records(record));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::Write;
+
+    use ctxperf_data::synthetic::Mapping;
+
+    use super::*;
+    use crate::host::Host;
+
+    /// Whether one path is in doubt after it was mapped with each of `contents`.
+    fn is_doubtful(contents: &[&[u8]]) -> bool {
+        let program = tempfile::NamedTempFile::new().unwrap();
+        let path = program.path().as_os_str().as_encoded_bytes();
+        let files = contents.iter().zip(1..).map(|(content, second)| {
+            let mut file = File::create(&program).unwrap();
+            file.write_all(content).unwrap();
+            file.set_modified(std::time::UNIX_EPOCH + Duration::from_secs(second)).unwrap();
+            let inode = file.metadata().unwrap().ino();
+            let mapping = Mapping { inode, protection: Mapping::EXECUTABLE, ..Mapping::default() };
+            MappedFile::of(&mapping, path, None).unwrap()
+        });
+        let found = Mutex::default();
+        read_each(files, KernelClock::new(&Host::live()), &found, None);
+        !locked(&found).doubtful.is_empty()
+    }
+
+    #[test]
+    fn a_build_without_an_id_differs_from_one_that_has_it() {
+        let with_id = std::fs::read("/bin/sh").unwrap();
+        assert!(!is_doubtful(&[&with_id, &with_id]) && !is_doubtful(&[b"none", b"none"]));
+        assert!(is_doubtful(&[b"none", &with_id]) && is_doubtful(&[&with_id, b"none"]));
+    }
+
+    #[test]
+    fn a_file_that_has_just_been_emptied_is_not_what_ran() {
+        assert!(is_doubtful(&[b""]));
     }
 }

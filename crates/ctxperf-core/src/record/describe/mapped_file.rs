@@ -45,7 +45,9 @@ impl MappedFile {
         let mapped = self.time.map(|time| clock.wall_origin() + Duration::from_nanos(time));
         let was_rewritten = (mapped.zip(metadata.modified().ok()))
             .is_some_and(|(mapped, written)| mapped < written && written <= SystemTime::now());
+        // A file that is being overwritten is empty before it gets its new time.
+        let is_empty = metadata.len() == 0;
         // Not the device: overlayfs and btrfs give another to `stat` than to mappings.
-        metadata.ino() == self.inode && !was_rewritten
+        metadata.ino() == self.inode && !was_rewritten && !is_empty
     }
 }
