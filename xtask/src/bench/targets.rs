@@ -2,7 +2,7 @@
 
 use super::measure::Measure;
 use super::planning::{LINEAR, LIST_LARGE, LIST_SMALL, PLAN_LARGE, PLAN_SMALL};
-use super::tenfold::{FEW_EVENTS, FEW_VCPUS, MANY_EVENTS, MANY_VCPUS};
+use super::tenfold::{FEW_EVENTS, FEW_IRQS, FEW_VCPUS, MANY_EVENTS, MANY_IRQS, MANY_VCPUS};
 
 /// A program in one of its modes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +46,7 @@ pub enum Goal {
 }
 
 /// Targets of one measure stand together, and share their rounds.
-pub const TARGETS: [Target; 28] = [
+pub const TARGETS: [Target; 30] = [
     versus("softirq-hist", Measure::PerSoftirq, IRQ_HIST, SOFTIRQS, 0.8),
     versus("softirq-tsc-bpftrace", Measure::PerSoftirq, IRQ_TSC, BPFTRACE_TIMES, 1.0),
     versus("softirq-tsc-kwork", Measure::PerSoftirq, IRQ_TSC, KWORK, 0.3),
@@ -67,8 +67,10 @@ pub const TARGETS: [Target; 28] = [
     versus("planning-list", Measure::PerRow, LIST_LARGE, LIST_SMALL, LINEAR),
     versus("tenfold-events", Measure::TenfoldCpu, MANY_EVENTS, FEW_EVENTS, 10.0),
     versus("tenfold-vcpus", Measure::TenfoldCpu, MANY_VCPUS, FEW_VCPUS, 10.0),
+    versus("tenfold-irqs", Measure::TenfoldCpu, MANY_IRQS, FEW_IRQS, 10.0),
     versus("tenfold-events-memory", Measure::TenfoldMemory, MANY_EVENTS, FEW_EVENTS, 10.0),
     versus("tenfold-vcpus-memory", Measure::TenfoldMemory, MANY_VCPUS, FEW_VCPUS, 10.0),
+    versus("tenfold-irqs-memory", Measure::TenfoldMemory, MANY_IRQS, FEW_IRQS, 10.0),
     beside("record-loss", Measure::StormLoss, STORM, PERF_STORM, Goal::AlwaysZero),
     beside("record-growth", Measure::StormLoss, GROWING, ONE_PAGE, Goal::RatioOrUnder(0.25, 1.0)),
     versus("record-stall", Measure::StalledStormLoss, UNBOOSTED, PERF_STORM, 0.1),
