@@ -1,15 +1,25 @@
 //! Leaving alone a CPU that the operator has set aside: CPU 1.
 
 use std::fs;
+use std::process::Command;
 
 use ctxperf_tests::{
     KernelCounts, Running, ctxperf, measure_alone, needs, note_codes, rows, run_on, workload,
 };
 
+/// On Linux 6.12 the scheduler's fair server sends a busy CPU two IPIs every second.
+fn stop_the_fair_server() {
+    let script = r#"mount -t debugfs none "$0" && runtime=$0/sched/fair_server/cpu1/runtime &&
+        { [ ! -e "$runtime" ] || echo 0 >"$runtime"; } && umount "$0""#;
+    let place = tempfile::tempdir().unwrap();
+    assert!(Command::new("sh").args(["-c", script]).arg(place.path()).status().unwrap().success());
+}
+
 #[test]
 fn an_isolated_cpu_gets_none_of_our_threads_and_no_ipi() {
     needs!(Lab, Bpf, IsolatedCpu);
     let _alone = measure_alone();
+    stop_the_fair_server();
     let mut spinner = Running::spawn(&mut workload("spin 10min --cpu 1 --wait"));
     spinner.await_ready();
     spinner.proceed();
