@@ -77,6 +77,8 @@ const X86_64: Machine = Machine {
         Boot {
             name: "kvm",
             modules: &["irqbypass", "kvm", "rng-core?", "ccp", "kvm-amd"],
+            // On PREEMPT_RT, KVM wants a constant TSC, which QEMU does not emulate.
+            kernels: &[NEWEST_KERNEL, "6.12", "6.1", "5.10"],
             provides: &["TwoCpus", "Kvm", "TracedKvm", "KvmModule", "NestedSvm"],
             ..PLAIN
         },
